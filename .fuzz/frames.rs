@@ -3,8 +3,8 @@
 
 use std::time::Duration;
 
-use sandbox_protocol::{Channel, Link, Packet, Reply, Request, Share};
 use tokio::io::AsyncWriteExt;
+use sandbox_protocol::{Channel, Link, Packet, Reply, Request, Share};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let runtime =

@@ -4,12 +4,12 @@
 
 use std::time::Duration;
 
-use sandbox_protocol::gate::Ask;
-use sandbox_protocol::{Input, Link, Reply, Share};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 use tokio_util::compat::TokioAsyncReadCompatExt;
 use sandbox_domain::network::gate_config::GateConfig;
+use sandbox_protocol::gate::GateRequest;
+use sandbox_protocol::{Input, Link, Reply, Share};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let runtime =
@@ -23,7 +23,7 @@ async fn visit(bytes: &[u8]) {
     let rule = |port| format!("a.test:{port}={}", server.local_addr().unwrap()).parse().unwrap();
     let (mut gate, mut config) = (sandbox_gate::Gate::new(None), GateConfig::default());
     (config.access.revision, config.access.present.allow) = (1, [rule(80), rule(443)].into());
-    gate.take(config);
+    gate.configure(config);
     tokio::spawn(serve(server));
 
     let (near, far) = tokio::io::duplex(1 << 16);
@@ -38,7 +38,7 @@ async fn visit(bytes: &[u8]) {
     attached.unwrap();
     for port in [80, 443] {
         let mut channel = guest.open(Share::Connections).await;
-        channel.sender.message(&Ask::Connect { name: "a.test".into(), port }).await.unwrap();
+        channel.sender.message(&GateRequest::Connect { name: "a.test".into(), port }).await.unwrap();
         for piece in bytes.chunks(61) {
             let _ = channel.sender.data(piece).await;
         }

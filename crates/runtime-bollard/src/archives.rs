@@ -10,7 +10,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use sandbox_domain::Result;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::runtime::instance::Created;
-use sandbox_engine::archives::{Archives, BUFFER, Clash, GuestDirectory, Tar};
+use sandbox_engine::archives::{Archives, BUFFER_SIZE, GuestDirectory, OnTypeConflict, Tar};
 use sandbox_engine::guest_update::{GuestUpdateCalls, VolumeHelper};
 use sandbox_engine::{Dialect, refusals};
 use serde_json::{Value, json};
@@ -81,15 +81,15 @@ impl Archives for Api {
         id: &str,
         path: &str,
         tar: Tar,
-        clash: Clash,
+        clash: OnTypeConflict,
     ) -> Result<Result<(), String>> {
         let options = query::UploadToContainerOptions {
             path: path.into(),
-            no_overwrite_dir_non_dir: Some((clash == Clash::Fail).to_string()),
+            no_overwrite_dir_non_dir: Some((clash == OnTypeConflict::Fail).to_string()),
             // True would give all to the container's user, and it is Podman's default.
             copy_uidgid: Some("false".into()),
         };
-        let body = bollard::body_try_stream(ReaderStream::with_capacity(tar, BUFFER));
+        let body = bollard::body_try_stream(ReaderStream::with_capacity(tar, BUFFER_SIZE));
         Ok(self.answer(self.docker.upload_to_container(id, Some(options), body).await)?.map(drop))
     }
 }

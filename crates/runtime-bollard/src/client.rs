@@ -9,7 +9,7 @@ use bollard::{API_DEFAULT_VERSION, Docker};
 use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::state::identity::Labels;
 use sandbox_domain::{Error, ErrorKind, Result};
-use sandbox_engine::{Dialect, PING, answers, discovery, refusals};
+use sandbox_engine::{Dialect, PING_TIMEOUT, discovery, refusals, responses};
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
@@ -54,13 +54,13 @@ impl Api {
         let mut failure = None;
         for host in hosts(caller, recorded) {
             let name = format!("the engine at {host}");
-            let error = match tokio::time::timeout(PING, connect(caller, &host)).await {
+            let error = match tokio::time::timeout(PING_TIMEOUT, connect(caller, &host)).await {
                 Ok(Ok(docker)) => {
                     let caller = caller.clone();
                     return Ok(Self { docker, host, dialect: OnceCell::new(), links, caller });
                 }
                 Ok(Err(reason)) => refusals::unreachable(&name, &reason),
-                Err(_) => refusals::silent(&name),
+                Err(_) => refusals::no_answer(&name),
             };
             tracing::debug!(%error, "an engine did not answer");
             failure.get_or_insert(error);
@@ -96,7 +96,7 @@ impl Api {
             format!("the engine at {} refused `{what}`: {reason}", self.host),
             "see the engine's log, and try again",
         )
-        .caused_by_words(reason)
+        .caused_by_text(reason)
     }
 
     /// The engine's JSON for the call `what`, where any refusal is an error.
@@ -109,8 +109,9 @@ impl Api {
     }
 
     pub(crate) async fn dialect(&self) -> Result<Dialect> {
-        let ask =
-            async || Ok(answers::dialect_from_info(&self.json("info", self.docker.info().await)?));
+        let ask = async || {
+            Ok(responses::dialect_from_info(&self.json("info", self.docker.info().await)?))
+        };
         self.dialect.get_or_try_init(ask).await.copied()
     }
 }

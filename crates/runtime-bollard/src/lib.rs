@@ -35,8 +35,8 @@ use sandbox_domain::runtime::instance::{Created, Diagnosis, HostMount, Instance,
 use sandbox_domain::settings::Runtime;
 use sandbox_domain::state::identity::Labels;
 use sandbox_engine::{
-    STOP_GRACE_SECONDS, answers, container, creating, guest_update, nesting, peeking, refusals,
-    seeding,
+    STOP_GRACE_SECONDS, container, create, engine_paths, guest_update, image_contents, refusals,
+    responses, seed,
 };
 use tokio_util::compat::TokioAsyncReadCompatExt;
 use tokio_util::io::StreamReader;
@@ -58,15 +58,15 @@ impl Engine for Api {
 
     async fn probe(&self) -> Result<Capabilities> {
         let info = self.json("info", self.docker.info().await)?;
-        let dialect = *self.dialect.get_or_init(async || answers::dialect_from_info(&info)).await;
+        let dialect = *self.dialect.get_or_init(async || responses::dialect_from_info(&info)).await;
         let inspect =
             async |id: &str| self.answer(self.docker.inspect_container(id, None).await).ok()?.ok();
-        let sharing = nesting::sharing(&self.caller, &self.host, inspect).await;
-        answers::capabilities(&info, TRAITS, dialect, sharing)
+        let sharing = engine_paths::sharing(&self.caller, &self.host, inspect).await;
+        responses::capabilities(&info, TRAITS, dialect, sharing)
     }
 
     async fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
-        creating::create(self, self.dialect().await?, plan, guest).await
+        create::create(self, self.dialect().await?, plan, guest).await
     }
 
     async fn list(&self, labels: &Labels) -> Result<Vec<Instance>> {
@@ -77,19 +77,21 @@ impl Engine for Api {
         };
         let json = self.json("list", self.docker.list_containers(Some(options)).await)?;
         let entries = json.as_array().ok_or_else(|| refusals::unreadable("list"))?;
-        entries.iter().map(answers::instance).collect()
+        entries.iter().map(responses::instance).collect()
     }
 
     async fn inspect(&self, id: &str) -> Result<Option<Instance>> {
         match self.answer(self.docker.inspect_container(id, None).await)? {
-            Ok(json) => answers::instance(&json).map(Some),
+            Ok(json) => responses::instance(&json).map(Some),
             Err(reason) if refusals::is_gone(&reason) => Ok(None),
             Err(reason) => Err(self.failed("inspect", &reason)),
         }
     }
 
     async fn host_mounts(&self, id: &str) -> Result<Vec<HostMount>> {
-        answers::host_mounts(&self.json("inspect", self.docker.inspect_container(id, None).await)?)
+        responses::host_mounts(
+            &self.json("inspect", self.docker.inspect_container(id, None).await)?,
+        )
     }
 
     async fn promote(&self, id: &str, name: &str, _: &StartOptions) -> Result<Started> {
@@ -206,7 +208,7 @@ impl Engine for Api {
 impl Images for Api {
     async fn describe(&self, name: &str) -> Result<ImageFacts> {
         match self.answer(self.docker.inspect_image(name).await)? {
-            Ok(json) => answers::image(&json),
+            Ok(json) => responses::image(&json),
             Err(reason) if refusals::is_missing_image(&reason) => {
                 Err(refusals::missing_image(name))
             }
@@ -223,11 +225,11 @@ impl Images for Api {
         pull::pull(self, name, platform, progress).await
     }
 
-    async fn look_into(&self, helper: &Plan, image: &ImageFacts) -> Result<ImageContents> {
-        peeking::look_into(self, helper, image).await
+    async fn survey_image(&self, helper: &Plan, image: &ImageFacts) -> Result<ImageContents> {
+        image_contents::survey_image(self, helper, image).await
     }
 
     async fn copy(&self, copying: &ImageCopy<'_>, progress: OnProgress) -> Result<()> {
-        seeding::copy(self, copying, progress).await
+        seed::copy(self, copying, progress).await
     }
 }

@@ -12,8 +12,8 @@ use sandbox_domain::ports::Roots;
 use sandbox_domain::snapshot::origin::SavedRoot;
 use sandbox_domain::snapshot::root::RootStorage;
 use sandbox_domain::state::identity::Labels;
-use sandbox_engine::answers;
-use sandbox_engine::archives::{Archives, BUFFER, Tar};
+use sandbox_engine::archives::{Archives, BUFFER_SIZE, Tar};
+use sandbox_engine::responses;
 use sandbox_engine::roots::{self, ImageCalls};
 use serde_json::Value;
 use tokio_util::io::{ReaderStream, StreamReader};
@@ -31,7 +31,7 @@ impl Roots for Api {
     }
 
     async fn storing(&self, id: &str) -> Result<RootStorage> {
-        roots::storing(self, self.dialect().await?, id).await
+        roots::root_storage(self, self.dialect().await?, id).await
     }
 
     async fn save(
@@ -48,7 +48,7 @@ impl Roots for Api {
         let options =
             query::ListImagesOptions { filters: Some(filters(labels)), ..Default::default() };
         let images = self.json("image list", self.docker.list_images(Some(options)).await)?;
-        Ok(answers::image_names(&images))
+        Ok(responses::image_names(&images))
     }
 
     async fn discard(&self, image: &str) -> Result<bool> {
@@ -86,7 +86,7 @@ impl ImageCalls for Api {
 
     async fn load(&self, archive: Tar) -> Result<()> {
         let options = query::ImportImageOptions { quiet: true, ..Default::default() };
-        let chunks = ReaderStream::with_capacity(archive, BUFFER);
+        let chunks = ReaderStream::with_capacity(archive, BUFFER_SIZE);
         let reports = self.docker.import_image_stream(options, chunks, None);
         let loaded = reports.try_for_each(async |_| Ok(())).await;
         loaded.map_err(|error| self.failed("load", &root_cause(&error)))

@@ -5,9 +5,9 @@ use bollard::query_parameters as query;
 use sandbox_domain::Result;
 use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::ports::Volumes;
-use sandbox_domain::runtime::instance::StrayVolume;
+use sandbox_domain::runtime::instance::OrphanedVolume;
 use sandbox_domain::state::identity::Labels;
-use sandbox_engine::{answers, container, refusals};
+use sandbox_engine::{container, refusals, responses};
 use serde_json::Value;
 
 use crate::client::{Api, filters};
@@ -40,18 +40,18 @@ impl Volumes for Api {
         Ok(())
     }
 
-    async fn strays(&self, labels: &Labels) -> Result<Vec<StrayVolume>> {
+    async fn orphans(&self, labels: &Labels) -> Result<Vec<OrphanedVolume>> {
         let mut filters = filters(labels);
         filters.insert("dangling".into(), vec!["true".into()]);
         let options = query::ListVolumesOptions { filters: Some(filters) };
         let json = self.json("volume ls", self.docker.list_volumes(Some(options)).await)?;
-        json["Volumes"].as_array().into_iter().flatten().map(answers::stray).collect()
+        json["Volumes"].as_array().into_iter().flatten().map(responses::orphaned_volume).collect()
     }
 
-    async fn remove_stray(&self, name: &str) -> Result<bool> {
+    async fn remove_orphan(&self, name: &str) -> Result<bool> {
         match self.remove_volume(name).await? {
             Ok(_) => Ok(true),
-            Err(reason) if refusals::is_no_stray(&reason) => Ok(false),
+            Err(reason) if refusals::is_not_orphaned(&reason) => Ok(false),
             Err(reason) => Err(self.failed("volume rm", &reason)),
         }
     }

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use sandbox_domain::Result;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::runtime::instance::Created;
-use sandbox_engine::archives::{Archives, Clash, GuestDirectory, Tar};
+use sandbox_engine::archives::{Archives, GuestDirectory, OnTypeConflict, Tar};
 use sandbox_engine::guest_update::{GuestUpdateCalls, VolumeHelper};
 use sandbox_engine::{Dialect, refusals};
 
@@ -53,7 +53,13 @@ impl Archives for Cli {
     }
 
     /// Ignores the choice for a clash, since both programs fail at one.
-    async fn import(&self, id: &str, path: &str, tar: Tar, _: Clash) -> Result<Result<(), String>> {
+    async fn import(
+        &self,
+        id: &str,
+        path: &str,
+        tar: Tar,
+        _: OnTypeConflict,
+    ) -> Result<Result<(), String>> {
         let destination = format!("{id}:{path}");
         let mut arguments = vec!["cp", "-", &destination];
         if self.client == Dialect::Podman {

@@ -8,7 +8,7 @@ use sandbox_domain::runtime::instance::Instance;
 use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::state::identity::Labels;
 use sandbox_domain::{Error, ErrorKind, Result};
-use sandbox_engine::{Dialect, PING, answers, discovery, refusals};
+use sandbox_engine::{Dialect, PING_TIMEOUT, discovery, refusals, responses};
 use serde_json::Value;
 
 use crate::arguments::FlagSyntax;
@@ -30,9 +30,10 @@ impl Cli {
         let program =
             Program { path: find(caller, binary)?, leaves_monitor: false, caller: caller.clone() };
         let name = program.path.display().to_string();
-        let answer = tokio::time::timeout(PING, program.run(["version", "--format", "{{json .}}"]))
-            .await
-            .map_err(|_| refusals::silent(&name))??;
+        let answer =
+            tokio::time::timeout(PING_TIMEOUT, program.run(["version", "--format", "{{json .}}"]))
+                .await
+                .map_err(|_| refusals::no_answer(&name))??;
         let text = answer.map_err(|reason| {
             let error = refusals::unreachable(&format!("the engine of {name}"), &reason);
             // It is offered, not tried: a Docker that is down for a moment may hold the task.
@@ -46,14 +47,14 @@ impl Cli {
         })?;
         let version: Value =
             serde_json::from_str(&text).map_err(|_| refusals::unreadable("version"))?;
-        let client = answers::dialect(&serde_json::json!({ "Client": version["Client"] }));
+        let client = responses::dialect(&serde_json::json!({ "Client": version["Client"] }));
         let major = version["Client"]["Version"]
             .as_str()
             .and_then(|text| text.split('.').next()?.parse().ok());
         Ok(Self {
             program,
             client,
-            server: answers::dialect(&version),
+            server: responses::dialect(&version),
             client_major_version: major.unwrap_or(u32::MAX),
         })
     }
@@ -73,7 +74,7 @@ impl Cli {
             format!("`{} {what}` failed: {reason}", self.program.path.display()),
             "check that the engine runs, and try again",
         )
-        .caused_by_words(reason)
+        .caused_by_text(reason)
     }
 
     /// The address of the program's engine. `None` for a Podman that is the engine itself.
@@ -138,7 +139,7 @@ impl Cli {
             return Err(self.failed("inspect", reason));
         }
         match serde_json::from_str::<Vec<Value>>(&stdout) {
-            Ok(entries) => entries.iter().map(answers::instance).collect(),
+            Ok(entries) => entries.iter().map(responses::instance).collect(),
             Err(_) if failure.is_some() && ids.len() == 1 => Ok(Vec::new()),
             Err(_) => Err(refusals::unreadable("inspect")),
         }

@@ -30,8 +30,8 @@ use sandbox_domain::settings::Runtime;
 use sandbox_domain::state::identity::Labels;
 use sandbox_domain::{Progress, Result};
 use sandbox_engine::{
-    Dialect, PING, STOP_GRACE_SECONDS, answers, container, creating, guest_update, nesting,
-    peeking, refusals, seeding,
+    Dialect, PING_TIMEOUT, STOP_GRACE_SECONDS, container, create, engine_paths, guest_update,
+    image_contents, refusals, responses, seed,
 };
 
 pub use arguments::equivalent_run;
@@ -68,11 +68,11 @@ impl Engine for Cli {
         let text = self.stdout("info", ["info", "--format", "{{json .}}"]).await?;
         let inspect = async |id: &str| self.inspection("container", id).await.ok();
         let sharing = match self.address().await? {
-            Some(host) => nesting::sharing(&self.program.caller, &host, inspect).await,
+            Some(host) => engine_paths::sharing(&self.program.caller, &host, inspect).await,
             None => EnginePaths::All,
         };
         let info = serde_json::from_str(&text).unwrap_or_default();
-        answers::capabilities(&info, TRAITS, self.server, sharing)
+        responses::capabilities(&info, TRAITS, self.server, sharing)
     }
 
     fn read_flags(&self, flags: &[String]) -> RawFlags {
@@ -80,7 +80,7 @@ impl Engine for Cli {
     }
 
     async fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
-        creating::create(self, self.syntax().server, plan, guest).await
+        create::create(self, self.syntax().server, plan, guest).await
     }
 
     async fn list(&self, labels: &Labels) -> Result<Vec<Instance>> {
@@ -101,7 +101,7 @@ impl Engine for Cli {
     }
 
     async fn host_mounts(&self, id: &str) -> Result<Vec<HostMount>> {
-        answers::host_mounts(&self.inspection("container", id).await?)
+        responses::host_mounts(&self.inspection("container", id).await?)
     }
 
     async fn promote(&self, id: &str, name: &str, _: &StartOptions) -> Result<Started> {
@@ -133,7 +133,7 @@ impl Engine for Cli {
     async fn diagnose(&self, id: &str) -> Diagnosis {
         let (stats, logs) = tokio::join!(
             self.program.run(["stats", "--no-stream", "--format", "{{.PIDs}}", id]),
-            self.program.follow(["logs", "--tail", "5", id], PING, |_| {})
+            self.program.follow(["logs", "--tail", "5", id], PING_TIMEOUT, |_| {})
         );
         Diagnosis {
             pids: stats.ok().and_then(|text| text.ok()?.trim().parse().ok()),
@@ -183,7 +183,7 @@ impl Engine for Cli {
 
 #[cfg(target_os = "linux")]
 impl sandbox_domain::ports::Processes for Cli {
-    fn ceilings(&self, id: &str) -> Vec<sandbox_domain::runtime::rlimits::ResourceLimit> {
+    fn resource_limits(&self, id: &str) -> Vec<sandbox_domain::runtime::rlimits::ResourceLimit> {
         monitor::rlimits(id)
     }
 }
@@ -192,7 +192,7 @@ impl sandbox_domain::ports::Processes for Cli {
 impl Images for Cli {
     async fn describe(&self, name: &str) -> Result<ImageFacts> {
         match self.program.run(["image", "inspect", name]).await? {
-            Ok(text) => answers::image(&first_entry(&text)?),
+            Ok(text) => responses::image(&first_entry(&text)?),
             Err(reason) if refusals::is_missing_image(&reason) => {
                 Err(refusals::missing_image(name))
             }
@@ -200,12 +200,12 @@ impl Images for Cli {
         }
     }
 
-    async fn look_into(&self, helper: &Plan, image: &ImageFacts) -> Result<ImageContents> {
-        peeking::look_into(self, helper, image).await
+    async fn survey_image(&self, helper: &Plan, image: &ImageFacts) -> Result<ImageContents> {
+        image_contents::survey_image(self, helper, image).await
     }
 
     async fn copy(&self, copying: &ImageCopy<'_>, progress: OnProgress) -> Result<()> {
-        seeding::copy(self, copying, progress).await
+        seed::copy(self, copying, progress).await
     }
 
     async fn pull(

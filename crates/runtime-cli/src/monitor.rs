@@ -13,7 +13,7 @@ pub fn detach(command: &mut Command) {
     // SAFETY: `shed` makes only system calls, as is required between fork and exec.
     unsafe {
         command.pre_exec(|| {
-            sandbox_engine::rlimits::shed();
+            sandbox_engine::rlimits::reset();
             Ok(())
         });
     }
@@ -21,7 +21,7 @@ pub fn detach(command: &mut Command) {
 
 /// The resource limits of a container's monitor. The container's own may have been lowered on purpose.
 pub fn rlimits(id: &str) -> Vec<ResourceLimit> {
-    monitor_of(id).and_then(sandbox_engine::rlimits::ceilings).unwrap_or_default()
+    monitor_of(id).and_then(sandbox_engine::rlimits::resource_limits).unwrap_or_default()
 }
 
 /// The pid of the container's monitor. `None` for a container on another machine.

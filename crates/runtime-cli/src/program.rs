@@ -10,7 +10,7 @@ use std::time::Duration;
 use sandbox_domain::ports::Stream;
 use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::{Error, ErrorKind, Result};
-use sandbox_engine::archives::{BUFFER, Tar};
+use sandbox_engine::archives::{BUFFER_SIZE, Tar};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::sync::oneshot;
@@ -124,7 +124,8 @@ impl Program {
         let feed = async move {
             // A program that stops reading, or gets too little, fails and says why.
             let _ =
-                tokio::io::copy_buf(&mut BufReader::with_capacity(BUFFER, input), &mut stdin).await;
+                tokio::io::copy_buf(&mut BufReader::with_capacity(BUFFER_SIZE, input), &mut stdin)
+                    .await;
         };
         let ((), output) = tokio::join!(feed, child.wait_with_output());
         let output = output.map_err(|error| self.not_runnable(error))?;
@@ -145,7 +146,7 @@ impl Program {
             }
         };
         let ending = StreamReader::new(Box::pin(futures_util::stream::once(ending)));
-        let mut all = BufReader::with_capacity(BUFFER, stdout.chain(ending));
+        let mut all = BufReader::with_capacity(BUFFER_SIZE, stdout.chain(ending));
         let first = all.fill_buf().await.map(drop).map_err(|error| error.to_string());
         Ok(first.map(|()| Box::pin(all) as Tar))
     }

@@ -25,7 +25,7 @@ impl Roots for Cli {
     }
 
     async fn storing(&self, id: &str) -> Result<RootStorage> {
-        roots::storing(self, self.server, id).await
+        roots::root_storage(self, self.server, id).await
     }
 
     async fn save(

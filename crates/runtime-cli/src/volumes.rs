@@ -4,9 +4,9 @@ use async_trait::async_trait;
 use sandbox_domain::Result;
 use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::ports::Volumes;
-use sandbox_domain::runtime::instance::StrayVolume;
+use sandbox_domain::runtime::instance::OrphanedVolume;
 use sandbox_domain::state::identity::Labels;
-use sandbox_engine::{Dialect, answers, container, refusals};
+use sandbox_engine::{Dialect, container, refusals, responses};
 use serde_json::Value;
 
 use crate::client::{Cli, first_entry};
@@ -45,24 +45,24 @@ impl Volumes for Cli {
         Ok(())
     }
 
-    async fn strays(&self, labels: &Labels) -> Result<Vec<StrayVolume>> {
+    async fn orphans(&self, labels: &Labels) -> Result<Vec<OrphanedVolume>> {
         if self.server == Dialect::Podman {
             return Ok(Vec::new());
         }
         let listing = self.names(&["volume", "ls", "--filter=dangling=true"], labels).await?;
-        let mut strays = Vec::new();
+        let mut orphans = Vec::new();
         for name in listing.split_whitespace() {
             if let Some(volume) = self.inspect_volume(name).await? {
-                strays.push(answers::stray(&volume)?);
+                orphans.push(responses::orphaned_volume(&volume)?);
             }
         }
-        Ok(strays)
+        Ok(orphans)
     }
 
-    async fn remove_stray(&self, name: &str) -> Result<bool> {
+    async fn remove_orphan(&self, name: &str) -> Result<bool> {
         match self.remove_volume(name).await? {
             Ok(_) => Ok(true),
-            Err(reason) if refusals::is_no_stray(&reason) => Ok(false),
+            Err(reason) if refusals::is_not_orphaned(&reason) => Ok(false),
             Err(reason) => Err(self.failed("volume rm", &reason)),
         }
     }

@@ -4,13 +4,13 @@ use std::path::Path;
 
 use sandbox_domain::runtime::instance::{Instance, State};
 
-use crate::world::{Conduct, Fake, Fault, Files};
+use crate::world::{Fake, Fault, Files, GuestBehaviour};
 
 /// Injects faults into a [`Fake`], and looks inside it. It is a trait so that users' programs cannot call it.
-pub trait Backstage {
+pub trait FakeControl {
     /// Chooses the fault, if any, for each later call, by its name.
     fn schedule(&self, schedule: impl FnMut(&'static str) -> Option<Fault> + Send + 'static);
-    fn set_conduct(&self, conduct: Conduct);
+    fn set_guest_behaviour(&self, behaviour: GuestBehaviour);
     fn instances(&self) -> Vec<Instance>;
     /// The names of the asynchronous calls so far, in order.
     fn calls(&self) -> Vec<&'static str>;
@@ -28,13 +28,13 @@ pub trait Backstage {
     fn leftovers(&self) -> Vec<String>;
 }
 
-impl Backstage for Fake {
+impl FakeControl for Fake {
     fn schedule(&self, schedule: impl FnMut(&'static str) -> Option<Fault> + Send + 'static) {
         self.world().schedule = Some(Box::new(schedule));
     }
 
-    fn set_conduct(&self, conduct: Conduct) {
-        self.world().conduct = conduct;
+    fn set_guest_behaviour(&self, behaviour: GuestBehaviour) {
+        self.world().behaviour = behaviour;
     }
 
     fn instances(&self) -> Vec<Instance> {

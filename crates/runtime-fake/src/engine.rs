@@ -42,10 +42,10 @@ impl FakeEngine {
 }
 
 /// The fake's engines for the reaper, which must never end a running sandbox. They panic if it does.
-pub struct Gentle(pub Fake);
+pub struct ReaperEngines(pub Fake);
 
 #[async_trait]
-impl Engines for Gentle {
+impl Engines for ReaperEngines {
     fn runtimes(&self) -> Vec<RuntimeTraits> {
         runtimes::ALL.into()
     }
@@ -158,12 +158,13 @@ impl Engine for FakeEngine {
 
     async fn connect(&self, id: &str) -> Result<Stream> {
         let connect = |world: &mut World, _| {
-            let conduct = world.conduct;
+            let behaviour = world.behaviour;
             let stopped =
                 || Error::new(ErrorKind::EngineUnavailable, "it is not running", "start it");
             let container = world.running(id).ok_or_else(stopped)?;
             let (ours, theirs) = tokio::io::duplex(64 << 10);
-            let link = guest::serve(self.fake.clone(), id.into(), container.boot, conduct, theirs);
+            let link =
+                guest::serve(self.fake.clone(), id.into(), container.boot, behaviour, theirs);
             container.links.extend(link);
             Ok(Box::pin(ours.compat()) as Stream)
         };
@@ -216,7 +217,7 @@ impl Images for FakeEngine {
     }
 
     /// Its images have no files.
-    async fn look_into(&self, _: &Plan, _: &ImageFacts) -> Result<ImageContents> {
+    async fn survey_image(&self, _: &Plan, _: &ImageFacts) -> Result<ImageContents> {
         Ok(ImageContents::default())
     }
 

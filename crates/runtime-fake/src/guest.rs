@@ -12,14 +12,14 @@ use sandbox_protocol::{
 use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio::time::sleep;
 
-use crate::world::{Conduct, Fake, unavailable};
+use crate::world::{Fake, GuestBehaviour, unavailable};
 
 pub const ONLY_COMMANDS: &str = "the fake runtime takes only commands";
 /// The path by which the fake's ports ask its guest where the workspace is. No user can name it.
 const WORKSPACE_QUERY: &str = "\0workspace";
 
 /// A guest that blocking code can ask.
-pub type Guest = dyn sandbox_protocol::talk::Guest;
+pub type Guest = dyn sandbox_protocol::blocking::BlockingGuest;
 
 /// The host's directory that is the workspace of this guest's sandbox. It fails if that no longer runs.
 pub fn workspace_of(guest: &Guest) -> Result<PathBuf> {
@@ -49,12 +49,14 @@ pub fn serve(
     fake: Fake,
     id: String,
     boot: u64,
-    conduct: Conduct,
+    behaviour: GuestBehaviour,
     mut stream: DuplexStream,
 ) -> Option<Link> {
-    if matches!(conduct, Conduct::Garbage | Conduct::Mute) {
+    if matches!(behaviour, GuestBehaviour::Garbage | GuestBehaviour::Mute) {
         tokio::spawn(async move {
-            while conduct == Conduct::Garbage && stream.write_all(&[0x87; 4096]).await.is_ok() {}
+            while behaviour == GuestBehaviour::Garbage
+                && stream.write_all(&[0x87; 4096]).await.is_ok()
+            {}
             sleep(Duration::from_secs(3600)).await;
         });
         return None;
@@ -62,7 +64,7 @@ pub fn serve(
     let (link, mut incoming) = Link::server(stream);
     tokio::spawn(async move {
         while let Some(channel) = incoming.recv().await {
-            tokio::spawn(answer(fake.clone(), id.clone(), boot, conduct, channel));
+            tokio::spawn(answer(fake.clone(), id.clone(), boot, behaviour, channel));
         }
         let mut world = fake.world();
         if world.find(&id).is_some_and(|container| container.private) {
@@ -76,7 +78,7 @@ async fn answer(
     fake: Fake,
     id: String,
     boot: u64,
-    conduct: Conduct,
+    behaviour: GuestBehaviour,
     channel: Channel,
 ) -> Result<(), LinkError> {
     let Channel { sender, mut receiver } = channel;
@@ -92,7 +94,7 @@ async fn answer(
             () = sender.interrupted() => return Ok(()),
         }
     }
-    let reply = match (request, conduct) {
+    let reply = match (request, behaviour) {
         (Request::Hello { .. }, _) => Reply::Welcome(Welcome {
             frozen: false,
             version: VERSION,
@@ -103,12 +105,12 @@ async fn answer(
             limits: Default::default(),
             ends_at: None,
         }),
-        (_, Conduct::Stalls) => loop {
+        (_, GuestBehaviour::Stalls) => loop {
             receiver.next().await?;
         },
-        (_, Conduct::Floods | Conduct::Babbles) => loop {
-            let packet = match conduct {
-                Conduct::Floods => Packet::Data(vec![0; 64 << 10]),
+        (_, GuestBehaviour::Floods | GuestBehaviour::SendsUnknownMessages) => loop {
+            let packet = match behaviour {
+                GuestBehaviour::Floods => Packet::Data(vec![0; 64 << 10]),
                 _ => Packet::Control(br#"{"reply": "novel"}"#.into()),
             };
             sender.packet(&packet).await?;

@@ -224,7 +224,7 @@ impl HostPaths for Fake {
         Ok(self.world().dirs.get(path).copied().or(state_dir))
     }
 
-    fn times_of_change(&self, _: &Path) -> Result<Vec<i128>> {
+    fn change_times(&self, _: &Path) -> Result<Vec<i128>> {
         Ok(Vec::new())
     }
 

@@ -14,9 +14,9 @@ mod world;
 
 use std::sync::Arc;
 
-pub use control::Backstage;
-pub use engine::Gentle;
-pub use world::{Conduct, Fake, Fault, Files};
+pub use control::FakeControl;
+pub use engine::ReaperEngines;
+pub use world::{Fake, Fault, Files, GuestBehaviour};
 
 impl Fake {
     /// A world with no sandboxes, in which every command succeeds and prints nothing.

@@ -77,7 +77,7 @@ impl SnapshotStore<Guest> for Store {
         let is_needed = |dir: &Path| {
             let is_in_use = !catalogue.snapshots.is_empty() || catalogue.unfinished.is_some();
             (dir == self.dir && is_in_use)
-                || catalogue.held().any(|saved| dir.starts_with(self.dir.join(&saved.id)))
+                || catalogue.in_use().any(|saved| dir.starts_with(self.dir.join(&saved.id)))
         };
         self.fake.step("sweep", |world| world.delete(&self.dir, is_needed))
     }
@@ -127,11 +127,11 @@ impl SnapshotStore<Guest> for Store {
         self.dir.join(id).join("copy")
     }
 
-    fn keep_baseline(&self, id: &str, from: &Path) -> Result<()> {
+    fn save_baseline(&self, id: &str, from: &Path) -> Result<()> {
         self.copy_baseline(from, &self.baseline_of(id))
     }
 
-    fn give_baseline(&self, id: &str, to: &Path) -> Result<()> {
+    fn restore_baseline(&self, id: &str, to: &Path) -> Result<()> {
         self.copy_baseline(&self.baseline_of(id), to)
     }
 }

@@ -67,7 +67,7 @@ pub(crate) struct World {
     pub calls: Vec<&'static str>,
     pub responder: Option<Responder>,
     pub schedule: Option<Schedule>,
-    pub conduct: Conduct,
+    pub behaviour: GuestBehaviour,
     /// Whether the sandbox that gets the next command stops before it answers.
     pub lose_next: bool,
     pub records: BTreeMap<String, Vec<u8>>,
@@ -233,7 +233,7 @@ impl std::fmt::Debug for Fake {
 
 /// How the guests behave.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub enum Conduct {
+pub enum GuestBehaviour {
     #[default]
     Honest,
     /// Writes what is no frame.
@@ -245,5 +245,5 @@ pub enum Conduct {
     /// Answers a request with output that never ends.
     Floods,
     /// Answers a request with messages of no known kind that never end.
-    Babbles,
+    SendsUnknownMessages,
 }

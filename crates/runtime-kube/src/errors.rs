@@ -15,7 +15,7 @@ pub fn unreachable(mut error: &dyn std::error::Error) -> Error {
         format!("the cluster cannot be reached: {error}"),
         "check that kubectl works with the same kubeconfig and context",
     )
-    .caused_by_words(&error.to_string())
+    .caused_by_text(&error.to_string())
 }
 
 pub fn timed_out(waited: Duration, hint: &str) -> Error {

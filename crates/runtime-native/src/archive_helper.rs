@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use rustix::fs::MemfdFlags;
 use rustix::thread::CapabilitySet;
-use sandbox_fs::Locked;
+use sandbox_fs::ReadOnlyDirs;
 
 use crate::overlay::{self, ImageRoot, MOUNTED_AT, MountMode};
 use crate::setup::child::PausedChild;
@@ -140,7 +140,7 @@ impl Read for PackedArchive {
 
 /// Deletes a tree, also what belongs to the caller's subordinate ids, and directories that a command closed to their own owner.
 pub fn delete(path: &Path) -> io::Result<()> {
-    match sandbox_fs::remove_all(path, Locked::Unlock) {
+    match sandbox_fs::remove_all(path, ReadOnlyDirs::Unlock) {
         Err(error)
             if error.kind() == io::ErrorKind::PermissionDenied
                 && IdMap::for_images().subordinate.is_some() =>

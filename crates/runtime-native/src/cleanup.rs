@@ -22,7 +22,7 @@ const MIN_LEFTOVER_AGE: Duration = Duration::from_secs(600);
 const SWEPT: &str = ".swept";
 
 /// Clears whatever unlisted thing has the name `name`. True if a sandbox had it.
-pub fn make_way(root: &Path, name: &str) -> Result<bool> {
+pub fn remove_unlisted(root: &Path, name: &str) -> Result<bool> {
     // Reading every process is slow, and there are only orphans after `root` was deleted.
     if !root.join(SWEPT).exists() {
         end_orphans(root)?;

@@ -15,8 +15,8 @@ use sandbox_domain::runtime::instance::Created;
 use sandbox_domain::snapshot::origin::SavedRoot;
 use sandbox_domain::snapshot::root::RootStorage;
 use sandbox_domain::state::identity::Labels;
-use sandbox_engine::archives::{Archives, BUFFER, Clash, GuestDirectory, Tar};
-use sandbox_engine::{peeking, seeding};
+use sandbox_engine::archives::{Archives, BUFFER_SIZE, GuestDirectory, OnTypeConflict, Tar};
+use sandbox_engine::{image_contents, seed};
 use sandbox_images::Lease;
 use tokio::sync::mpsc;
 use tokio_util::io::{StreamReader, SyncIoBridge};
@@ -47,7 +47,7 @@ impl Native {
             subordinate: IdMap::for_images().subordinate,
             is_throwaway: plan.metadata.private,
         };
-        store.lend(&Lease {
+        store.add_lease(&Lease {
             sandboxes: self.root.clone(),
             sandbox: SandboxDir::id_for(plan),
             image: image.id,
@@ -73,12 +73,12 @@ impl Images for Native {
         self.puller.pull(name, progress).await.map(drop)
     }
 
-    async fn look_into(&self, helper: &Plan, image: &ImageFacts) -> Result<ImageContents> {
-        peeking::look_into(self, helper, image).await
+    async fn survey_image(&self, helper: &Plan, image: &ImageFacts) -> Result<ImageContents> {
+        image_contents::survey_image(self, helper, image).await
     }
 
     async fn copy(&self, copying: &ImageCopy<'_>, progress: OnProgress) -> Result<()> {
-        seeding::copy(self, copying, progress).await
+        seed::copy(self, copying, progress).await
     }
 }
 
@@ -99,7 +99,7 @@ impl Archives for Native {
                 let mut packed = archive_helper::pack(&jail, "pack", &path)?;
                 loop {
                     let mut piece = Vec::new();
-                    if (&mut packed).take(BUFFER as u64).read_to_end(&mut piece)? == 0
+                    if (&mut packed).take(BUFFER_SIZE as u64).read_to_end(&mut piece)? == 0
                         || pieces.blocking_send(Ok(Cursor::new(piece))).is_err()
                     {
                         return Ok(());
@@ -117,7 +117,13 @@ impl Archives for Native {
     }
 
     /// Unpacks at `path`, which is in the root, or is the target of a durable directory.
-    async fn import(&self, id: &str, path: &str, tar: Tar, _: Clash) -> Result<Result<(), String>> {
+    async fn import(
+        &self,
+        id: &str,
+        path: &str,
+        tar: Tar,
+        _: OnTypeConflict,
+    ) -> Result<Result<(), String>> {
         let (dir, root) = self.with_image(id)?;
         let path = path.to_owned();
         let mut tar = SyncIoBridge::new(tar);

@@ -34,7 +34,7 @@ use sandbox_domain::runtime::rlimits::ResourceLimit;
 use sandbox_domain::settings::{Network, Runtime};
 use sandbox_domain::state::identity::Labels;
 use sandbox_domain::{ErrorKind, Result};
-use sandbox_engine::creating;
+use sandbox_engine::create;
 pub use sandbox_images::StoredImage;
 use tokio_util::compat::TokioAsyncReadCompatExt;
 
@@ -92,7 +92,7 @@ impl Engine for Native {
     async fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
         match self.create_dir(plan, guest).await? {
             Created::New(id) if plan.settings.image.is_some() => {
-                creating::add_user(self, plan, &id).await
+                create::add_user(self, plan, &id).await
             }
             created => Ok(created),
         }
@@ -180,7 +180,7 @@ impl Engine for Native {
             dir.end(false)?;
             dir.delete()?;
             if let Some(root) = dir.description.root {
-                unpacker::store_at(root.store).take_back(&dir.description.id);
+                unpacker::store_at(root.store).delete_lease(&dir.description.id);
             }
             Ok(true)
         })
@@ -202,9 +202,9 @@ impl Engine for Native {
 
 #[async_trait]
 impl Processes for Native {
-    async fn make_way(&self, name: &str) -> Result<bool> {
+    async fn remove_unlisted(&self, name: &str) -> Result<bool> {
         let (root, name) = (self.root.clone(), name.to_owned());
-        blocking(move || cleanup::make_way(&root, &name)).await
+        blocking(move || cleanup::remove_unlisted(&root, &name)).await
     }
 
     async fn sweep(&self) -> Result<()> {
@@ -212,9 +212,10 @@ impl Processes for Native {
         blocking(move || cleanup::sweep(&root).and_then(|()| store.collect())).await
     }
 
-    fn ceilings(&self, id: &str) -> Vec<ResourceLimit> {
+    fn resource_limits(&self, id: &str) -> Vec<ResourceLimit> {
         let process = InitProcess::load(&self.root.join(name_in(id))).ok().flatten();
         let pid = process.and_then(|process| process.pid());
-        pid.and_then(|pid| sandbox_engine::rlimits::ceilings(pid.as_raw_pid())).unwrap_or_default()
+        pid.and_then(|pid| sandbox_engine::rlimits::resource_limits(pid.as_raw_pid()))
+            .unwrap_or_default()
     }
 }

@@ -91,7 +91,7 @@ fn broken(error: io::Error) -> Result<Started> {
     let reason = error.to_string();
     let message = format!("the sandbox did not start: {reason}");
     let error =
-        Error::new(ErrorKind::StartFailed, message, "").caused_by_words(&reason).caused_by(error);
+        Error::new(ErrorKind::StartFailed, message, "").caused_by_text(&reason).caused_by(error);
     if error.machine_fault().is_some() { Err(error) } else { Ok(Started::Broken(reason)) }
 }
 

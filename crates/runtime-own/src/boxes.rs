@@ -19,7 +19,7 @@ use sandbox_domain::ports::GuestFiles;
 use sandbox_domain::state::identity::Labels;
 use sandbox_domain::state::versioned::newer;
 use sandbox_domain::{Error, ErrorKind, Result};
-use sandbox_fs::{AtomicFile, Directory, Durability, Locked, unless_absent, write_program};
+use sandbox_fs::{AtomicFile, Directory, Durability, ReadOnlyDirs, unless_absent, write_program};
 use serde::{Deserialize, Serialize};
 
 use crate::spec::{GUEST_PART, Spec, StoredSpec};
@@ -131,7 +131,8 @@ impl Boxes {
         let dir = &stored.spec.dir;
         let paths = [dir.clone(), stored.started(), stored.stopped(), self.document(&stored.name)];
         for path in paths {
-            sandbox_fs::remove_all(&path, Locked::Unlock).map_err(|error| failed(&path, error))?;
+            sandbox_fs::remove_all(&path, ReadOnlyDirs::Unlock)
+                .map_err(|error| failed(&path, error))?;
         }
         Ok(())
     }

@@ -55,17 +55,17 @@ pub fn apply(
         return Err(apply::conflict(source.dir, &paths(ApplyVerdict::Conflict)));
     }
     let mut applied = Applied {
-        carried: verdicts.iter().map(|verdict| *verdict == ApplyVerdict::Carry).collect(),
+        carried: verdicts.iter().map(|verdict| *verdict == ApplyVerdict::Write).collect(),
         notices: SkipReason::ALL
             .into_iter()
             .filter_map(|why| why.notice(&paths(ApplyVerdict::LeaveOut(why))))
             .collect(),
     };
-    applied.notices.extend(apply::rules_changed(&judged(ApplyVerdict::Carry)));
+    applied.notices.extend(apply::rules_changed(&judged(ApplyVerdict::Write)));
     if dry_run || differences.is_empty() {
         return Ok(applied);
     }
-    let mut carried = judged(ApplyVerdict::Carry);
+    let mut carried = judged(ApplyVerdict::Write);
     // Deletions make room for the rest.
     carried.sort_by_key(|difference| difference.new.is_some());
     baseline.make_writable()?;
@@ -91,9 +91,9 @@ fn write_change(
     let (path, place) = (&difference.path, source.path_of(&difference.path));
     // The user may have saved it just now, and a disk that ignores letter case may take two new names for one.
     match apply::compare(difference, &dir.present(path)?, &BTreeSet::new()) {
-        ApplyVerdict::Carry => {}
+        ApplyVerdict::Write => {}
         ApplyVerdict::AlreadyThere => return Ok(()),
-        _ => return Err(apply::taken_meanwhile(path)),
+        _ => return Err(apply::changed_meanwhile(path)),
     }
     let Some(new) = new else { return dir.delete(path).map_err(|error| failed(&place, error)) };
     if let (VersionKind::Link, Some(holder)) = (new.version.kind, place.parent()) {

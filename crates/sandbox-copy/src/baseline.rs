@@ -12,8 +12,9 @@ use std::path::{Path, PathBuf};
 use sandbox_domain::state::versioned;
 use sandbox_domain::working_copy::{FileVersion, InnerPath, VersionKind};
 use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_fs::copy_and_digest;
+use sandbox_fs::write_line;
 use sandbox_protocol::Text;
-use sandbox_protocol::changes::{copy_and_digest, write_line};
 use serde::{Deserialize, Serialize};
 
 use crate::content::Content;

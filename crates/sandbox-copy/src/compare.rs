@@ -8,7 +8,7 @@ use sandbox_domain::ports::CopySource;
 use sandbox_domain::working_copy::apply::{self, SkipReason};
 use sandbox_domain::working_copy::{Difference, FileVersion, InnerPath, Selection, VersionKind};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
-use sandbox_protocol::changes::copy_and_digest;
+use sandbox_fs::copy_and_digest;
 
 use crate::baseline::{Baseline, Entries};
 use crate::content::Content;

@@ -13,9 +13,9 @@ use rustix::io::Errno;
 use sandbox_domain::Result;
 use sandbox_domain::working_copy::apply::{STAGING_NAME, UsersDirectory, UsersFile};
 use sandbox_domain::working_copy::{FileVersion, InnerPath, VersionKind};
+use sandbox_fs::copy_and_digest;
 use sandbox_fs::tree::MAX_DEPTH;
 use sandbox_fs::{AtomicFile, Directory, Durability, Step, Walk, mode_of, type_of};
-use sandbox_protocol::changes::copy_and_digest;
 
 use crate::content::Content;
 use crate::host_path::{as_path, failed};

@@ -13,7 +13,7 @@ use sandbox_fs::{Durability, unless_absent, write_atomic};
 use crate::host_path::failed;
 use crate::{Baseline, Comparison, SandboxDir};
 
-type Guest = dyn sandbox_protocol::talk::Guest;
+type Guest = dyn sandbox_protocol::blocking::BlockingGuest;
 
 /// Working copies whose markers and baselines are on the host's disk.
 pub struct DiskCopies;

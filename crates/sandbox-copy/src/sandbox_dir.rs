@@ -3,26 +3,30 @@
 use std::io::{self, Read};
 
 use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_protocol::blocking::{BlockingGuest, BlockingRequest};
 use sandbox_protocol::snapshots::Action;
-use sandbox_protocol::talk::{Guest, Talk};
 use sandbox_protocol::{FileAction, Metadata, Request};
 
 const MAX_NAMES_SIZE: u64 = 64 << 20;
 
 /// A directory in a sandbox, and the guest to ask about it.
 pub struct SandboxDir<'a> {
-    pub guest: &'a dyn Guest,
+    pub guest: &'a dyn BlockingGuest,
     pub dir: &'a str,
 }
 
 impl SandboxDir<'_> {
     /// Begins a file operation on `path`, which is relative to the directory, as the default user.
-    pub(crate) fn begin(&self, path: &str, action: FileAction) -> io::Result<Box<dyn Talk>> {
+    pub(crate) fn begin(
+        &self,
+        path: &str,
+        action: FileAction,
+    ) -> io::Result<Box<dyn BlockingRequest>> {
         let path = if path.is_empty() { self.dir.into() } else { format!("{}/{path}", self.dir) };
         self.guest.begin(Request::File { user: None, cwd: "/".into(), path, action })
     }
 
-    pub(crate) fn begin_on_tree(&self, action: Action) -> io::Result<Box<dyn Talk>> {
+    pub(crate) fn begin_on_tree(&self, action: Action) -> io::Result<Box<dyn BlockingRequest>> {
         self.guest.begin(Request::Trees { trees: vec![self.dir.into()], action })
     }
 

@@ -5,10 +5,11 @@ use std::io::{self, BufWriter, Read};
 
 use sandbox_domain::working_copy::{InnerPath, VersionKind};
 use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_fs::copy_and_digest;
 use sandbox_fs::tree::MAX_DEPTH;
-use sandbox_protocol::changes::copy_and_digest;
 use sandbox_protocol::snapshots::{
-    self, Action, Answer, Ask, Digest, Entry, Node, Place, Question, Told,
+    self, Action, ContentReply, Digest, Entry, Node, ReadReply, ReadRequest, TreePath,
+    WantedContent,
 };
 use serde::de::DeserializeOwned;
 
@@ -84,18 +85,20 @@ pub fn fetch(
     let fetch = || {
         let mut answers = dir.begin_on_tree(Action::ReadForDiff)?;
         for (path, stored) in files {
-            let place = Place { tree: 0, path: path.as_bytes().into() };
-            let content = Ask::Content { unless: stored.map(digest_of) };
-            snapshots::write(&mut answers, &Question { place, content })?;
+            let place = TreePath { tree: 0, path: path.as_bytes().into() };
+            let content = WantedContent::Content { unless: stored.map(digest_of) };
+            snapshots::write(&mut answers, &ReadRequest { place, content })?;
         }
         answers.end_input()?;
         let mut spool = Spool { file: BufWriter::new(tempfile::tempfile()?), size: 0, max_size };
         let mut fetched = Vec::new();
         for (_, stored) in files {
-            fetched.push(match next::<Answer>(&mut answers)?.content {
-                Told::Gone => Fetched::Gone,
-                Told::Digest(digest) if Some(digest) == stored.map(digest_of) => Fetched::Same,
-                Told::Follows(size) => spool.append(&mut answers, size)?,
+            fetched.push(match next::<ReadReply>(&mut answers)?.content {
+                ContentReply::Gone => Fetched::Gone,
+                ContentReply::Digest(digest) if Some(digest) == stored.map(digest_of) => {
+                    Fetched::Same
+                }
+                ContentReply::Follows(size) => spool.append(&mut answers, size)?,
                 _ => return Err(malformed(io::ErrorKind::InvalidData)),
             });
         }
@@ -147,7 +150,7 @@ fn malformed(kind: io::ErrorKind) -> io::Error {
     io::Error::other(bad_reply(kind.into()))
 }
 
-fn unreadable(dir: &Place, reason: &str) -> Error {
+fn unreadable(dir: &TreePath, reason: &str) -> Error {
     Error::new(
         ErrorKind::PermissionDenied,
         format!("cannot look for changes in {}: {reason}", String::from_utf8_lossy(&dir.path)),

@@ -11,13 +11,15 @@ use std::path::{Path, PathBuf};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use sandbox_copy::{Baseline, SandboxDir};
-use sandbox_domain::ports::{CopySource, PathVetting};
+use sandbox_domain::ports::{CopySource, PathChecks};
 use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::working_copy::Selection;
 use sandbox_domain::{ErrorKind, Result};
 use sandbox_protocol::Request;
-use sandbox_protocol::snapshots::{self, Action, Answer, Entry, Place, Question, Told};
-use sandbox_protocol::talk::{Guest, Talk};
+use sandbox_protocol::blocking::{BlockingGuest, BlockingRequest};
+use sandbox_protocol::snapshots::{
+    self, Action, ContentReply, Entry, ReadReply, ReadRequest, TreePath,
+};
 
 #[derive(Debug, Clone, PartialEq)]
 enum Node {
@@ -43,7 +45,7 @@ struct Answering {
 }
 
 fn entry(path: &[u8], node: snapshots::Node, mode: u32) -> Entry {
-    Entry { place: Place { tree: 0, path: path.into() }, node, mode, ..Entry::default() }
+    Entry { place: TreePath { tree: 0, path: path.into() }, node, mode, ..Entry::default() }
 }
 
 impl FakeGuest {
@@ -67,8 +69,8 @@ impl FakeGuest {
     }
 }
 
-impl Guest for FakeGuest {
-    fn begin(&self, request: Request) -> io::Result<Box<dyn Talk>> {
+impl BlockingGuest for FakeGuest {
+    fn begin(&self, request: Request) -> io::Result<Box<dyn BlockingRequest>> {
         let mut output = Vec::new();
         if let Request::Trees { action: Action::ScanForDiff, .. } = &request {
             self.scan(&mut output)?;
@@ -79,13 +81,16 @@ impl Guest for FakeGuest {
     }
 }
 
-impl Talk for Answering {
+impl BlockingRequest for Answering {
     fn end_input(&mut self) -> io::Result<()> {
         let mut input = if self.takes_questions { &self.input[..] } else { &[] };
-        while let Some(Question { place, .. }) = snapshots::read(&mut input)? {
+        while let Some(ReadRequest { place, .. }) = snapshots::read(&mut input)? {
             let bytes = self.guest.bytes(&place.path);
-            let content = Told::Follows(bytes.len() as u64);
-            snapshots::write(self.output.get_mut(), &Answer { attributes: Vec::new(), content })?;
+            let content = ContentReply::Follows(bytes.len() as u64);
+            snapshots::write(
+                self.output.get_mut(),
+                &ReadReply { attributes: Vec::new(), content },
+            )?;
             self.output.get_mut().extend(bytes);
         }
         Ok(())
@@ -118,7 +123,7 @@ impl BufRead for Answering {
 
 struct Plain;
 
-impl PathVetting for Plain {
+impl PathChecks for Plain {
     fn resolve(&self, path: &Path) -> Result<PathBuf> {
         Ok(path.into())
     }
@@ -178,7 +183,6 @@ struct Copied {
     world: tempfile::TempDir,
     dir: PathBuf,
     baseline: Baseline,
-    guest: FakeGuest,
 }
 
 impl Copied {
@@ -188,12 +192,7 @@ impl Copied {
         fs::create_dir_all(&dir).unwrap();
         fs::write(dir.with_file_name("a"), "outside").unwrap();
         plant(&dir, original);
-        let mut copied = Self {
-            world,
-            dir,
-            baseline: Baseline::temporary().unwrap(),
-            guest: FakeGuest::default(),
-        };
+        let mut copied = Self { world, dir, baseline: Baseline::temporary().unwrap() };
         copied
             .with(&Tree::default(), |source, baseline, copy| {
                 sandbox_copy::send(source, &[], baseline, copy)

@@ -40,16 +40,16 @@ pub struct Call {
     /// Reads these variables from where forwarded ones come, leaving out those with no value.
     pub look_up: Arc<dyn Fn(BTreeSet<EnvName>) -> Lookup + Send + Sync>,
     /// The network rules that the call asks for.
-    pub asked: RequestedRules,
+    pub rules: RequestedRules,
     /// The settings file that the call reads, or would if that existed.
     pub settings_file: Option<PathBuf>,
-    pub rules_in: ReadRules,
+    pub read_rules: ReadRules,
     pub caller: Arc<Caller>,
     /// Where the contents of images are cached.
     pub cache_dir: Option<PathBuf>,
-    pub guarded: ProtectedPaths,
+    pub protected: ProtectedPaths,
     /// How each path in the settings was resolved, link by link.
-    pub followed: Vec<PathTrace>,
+    pub path_traces: Vec<PathTrace>,
     pub progress: OnProgress,
     /// How the front end spells the hints in notices.
     pub wording: Wording,
@@ -80,12 +80,12 @@ impl Default for Call {
             env: Variables::new(),
             forwarded: Arc::new(|| Box::pin(async { Ok(Variables::new()) })),
             look_up: Arc::new(|_| Box::pin(async { Ok(Variables::new()) })),
-            asked: RequestedRules::default(),
+            rules: RequestedRules::default(),
             settings_file: None,
-            rules_in: Arc::new(|_| Ok(None)),
+            read_rules: Arc::new(|_| Ok(None)),
             caller: Arc::default(),
-            guarded: ProtectedPaths::default(),
-            followed: Vec::new(),
+            protected: ProtectedPaths::default(),
+            path_traces: Vec::new(),
             progress: Arc::new(|_| {}),
             wording: hint::for_library,
             notices: Vec::new(),

@@ -3,10 +3,8 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use sandbox_domain::lifecycle::drift::DriftCheck;
 use sandbox_domain::mounts::directories::task_dir;
-use sandbox_domain::network::gate_config::{GateConfig, GateReport};
 use sandbox_domain::network::requested_rules::RequestedRules;
 use sandbox_domain::ports::{Engine, Engines, Host, SnapshotStores, WorkingCopies};
 use sandbox_domain::runtime::capabilities::RuntimeTraits;
@@ -14,30 +12,11 @@ use sandbox_domain::runtime::selection;
 use sandbox_domain::settings::{Choices, Given, Runtime};
 use sandbox_domain::state::identity::Identity;
 use sandbox_domain::state::record::CreationMetadata;
-use sandbox_domain::{Error, ErrorKind, Result};
-use sandbox_protocol::talk::Guest;
+use sandbox_domain::{Error, ErrorKind};
+use sandbox_protocol::blocking::BlockingGuest;
 
 use crate::call::Call;
-use crate::ports::{Destination, Relay};
-
-/// Reaches a sandbox's gate, and starts one.
-#[async_trait]
-pub trait Gates: Send + Sync {
-    /// Sends `config` to the sandbox's gate. `None` if no gate runs.
-    async fn order(
-        &self,
-        context: &Context,
-        destination: &Destination,
-        config: &GateConfig,
-    ) -> Result<Option<GateReport>>;
-
-    async fn start(
-        &self,
-        context: &Context,
-        destination: &Destination,
-        config: &GateConfig,
-    ) -> Result<GateReport>;
-}
+use crate::ports::{Gates, Relay};
 
 /// A task, the caller's settings for it, and the ports.
 #[derive(Clone)]
@@ -48,11 +27,11 @@ pub struct Context {
     pub call: Call,
     pub host: Arc<dyn Host>,
     pub engines: Arc<dyn Engines>,
-    pub snapshots: Arc<dyn SnapshotStores<dyn Guest>>,
-    pub copies: Arc<dyn WorkingCopies<dyn Guest>>,
+    pub snapshots: Arc<dyn SnapshotStores<dyn BlockingGuest>>,
+    pub copies: Arc<dyn WorkingCopies<dyn BlockingGuest>>,
     pub relay: Option<Arc<dyn Relay>>,
     /// With `None`, rules are stored but no gate is started, so no host can be reached.
-    pub gates: Option<Arc<dyn Gates>>,
+    pub gates: Option<Arc<dyn Gates<Context>>>,
 }
 
 impl Context {
@@ -60,7 +39,7 @@ impl Context {
         DriftCheck {
             choices: &self.choices,
             here: self.call.caller.here.as_deref(),
-            env_files: &self.call.guarded.env_files,
+            env_files: &self.call.protected.env_files,
             may_replace,
         }
     }
@@ -84,7 +63,7 @@ impl Context {
     pub(crate) fn with_choices(&self, made_with: &Choices) -> Self {
         let mut call = Call { recreate: false, ..self.call.clone() };
         // It runs no command, so an env file that the sandbox can read is no reason to refuse it.
-        call.guarded.env_files.clear();
+        call.protected.env_files.clear();
         Self { choices: made_with.clone(), call, ..self.clone() }
     }
 
@@ -96,7 +75,7 @@ impl Context {
         let call = Call {
             private: false,
             recreate: false,
-            asked: RequestedRules::default(),
+            rules: RequestedRules::default(),
             ..self.call.clone()
         };
         Self { identity: self.identity_of(metadata), choices, call, relay: None, ..self.clone() }

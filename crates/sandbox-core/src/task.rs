@@ -26,7 +26,7 @@ use crate::lifecycle::{plan, purge, remove};
 use crate::logging::logged;
 use crate::network::handle::Network;
 use crate::network::rule_store;
-use crate::ports::Destination;
+use crate::ports::SandboxAddress;
 use crate::runtime::select;
 use crate::session::history;
 use crate::session::sandbox::Sandbox;
@@ -110,7 +110,7 @@ impl Task {
     }
 
     /// The network rules that this host has stored for the task.
-    pub async fn access(&self) -> Result<Option<StoredRules>> {
+    pub async fn stored_rules(&self) -> Result<Option<StoredRules>> {
         let stored = rule_store::load_local(&self.0).await?;
         stored.map(|rules| rule_store::prune(&self.0, rules)).transpose()
     }
@@ -135,12 +135,12 @@ impl Task {
     }
 
     /// Opens a stream to a running sandbox, for its gate. It never creates or wakes one.
-    pub async fn stream_to(&self, destination: &Destination) -> Result<Stream> {
-        select::recorded_engine(&self.0, &destination.record).await?.connect(&destination.id).await
+    pub async fn connect_for_gate(&self, address: &SandboxAddress) -> Result<Stream> {
+        select::recorded_engine(&self.0, &address.record).await?.connect(&address.id).await
     }
 
     /// Connects a relay to that very boot of that sandbox. It never creates or wakes one.
-    pub async fn upstream(&self, destination: &Destination) -> Result<RelayLink> {
-        RelayLink::connect(&self.0, destination).await
+    pub async fn connect_for_relay(&self, address: &SandboxAddress) -> Result<RelayLink> {
+        RelayLink::connect(&self.0, address).await
     }
 }

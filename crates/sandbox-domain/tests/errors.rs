@@ -26,7 +26,7 @@ fn a_fault_of_the_machine_is_never_blamed_on_the_input() {
         let typed = bad().caused_by(io::Error::from_raw_os_error(code)).within("here");
         let source = typed.source().unwrap().downcast_ref::<io::Error>().unwrap();
         assert_eq!((source.raw_os_error(), typed.message()), (Some(code), "here: cannot read"));
-        for error in [typed.clone(), bad().caused_by_words(words)] {
+        for error in [typed.clone(), bad().caused_by_text(words)] {
             assert!(error.kind() == kind && error.hint().contains(hint), "{error:?}");
         }
     }

@@ -45,7 +45,7 @@ fn a_creation_setting_is_shown_as_what_it_was_read_as() {
         ("kube_tolerations", "a=b:NoExecute", "a=b:NoExecute"),
         ("kube_tolerations", r#"[{"key": "a", "effect": "NoSchedule"}]"#, "a:NoSchedule"),
     ] {
-        let found = read(key, text).unwrap().0.shown().remove(key).unwrap();
+        let found = read(key, text).unwrap().0.display_values().remove(key).unwrap();
         assert_eq!(found.replace(['[', ']', '{', '}', '"'], ""), shown, "{key}");
     }
 }

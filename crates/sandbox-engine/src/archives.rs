@@ -12,7 +12,7 @@ use sandbox_fs::archive::{Kind, Reader};
 use tokio::io::AsyncRead;
 use tokio_util::io::SyncIoBridge;
 
-pub const BUFFER: usize = 256 << 10;
+pub const BUFFER_SIZE: usize = 256 << 10;
 
 /// A tar archive as a stream. One that is cut short ends in an error.
 pub type Tar = Pin<Box<dyn AsyncRead + Send>>;
@@ -32,13 +32,13 @@ pub trait Archives: Engine {
         id: &str,
         path: &str,
         tar: Tar,
-        clash: Clash,
+        clash: OnTypeConflict,
     ) -> Result<Result<(), String>>;
 }
 
 /// What happens where an archive has a directory and the container something else, or the other way round.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Clash {
+pub enum OnTypeConflict {
     /// The archive wins, where the engine's client allows that.
     Replace,
     /// The import fails, since the host's files may be mounted in the directory.
@@ -79,7 +79,7 @@ pub async fn read<T: Send + 'static>(
     tar: Tar,
     reader: impl FnOnce(&mut dyn Read) -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
-    let mut bytes = BufReader::with_capacity(BUFFER, SyncIoBridge::new(tar));
+    let mut bytes = BufReader::with_capacity(BUFFER_SIZE, SyncIoBridge::new(tar));
     tokio::task::spawn_blocking(move || reader(&mut bytes)).await?
 }
 

@@ -55,7 +55,7 @@ pub fn hostname(plan: &Plan, dialect: Dialect) -> Option<&str> {
     plan.hostname.as_deref().filter(|_| dialect == Dialect::Docker)
 }
 
-/// The name server to give Docker. Podman takes none with no network, and is given a file: see [`crate::creating`].
+/// The name server to give Docker. Podman takes none with no network, and is given a file: see [`crate::create`].
 pub fn resolver(plan: &Plan, dialect: Dialect) -> Option<&'static str> {
     (plan.network == Network::Off && dialect == Dialect::Docker).then_some(RESOLVER)
 }

@@ -9,11 +9,12 @@ use std::path::Path;
 
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_fs::archive::{Kind, Member, Writer};
-use sandbox_protocol::changes::{copy_and_hash, hex};
+use sandbox_fs::copy_and_hash;
+use sandbox_fs::hex;
 use serde_json::{Value, json};
 use tokio_util::io::SyncIoBridge;
 
-use crate::archives::{self, BUFFER, Tar};
+use crate::archives::{self, BUFFER_SIZE, Tar};
 
 const CONFIG: &str = "config.json";
 const LAYER: &str = "layer.tar";
@@ -52,8 +53,8 @@ pub async fn archive(name: &str, mut config: Value, files: Tar, scratch: &Path) 
     })?;
     config["rootfs"] = json!({"type": "layers", "diff_ids": [format!("sha256:{}", hex(&digest))]});
     let manifest = json!([{"Config": CONFIG, "RepoTags": [name], "Layers": [LAYER]}]);
-    let (writer, reader) = tokio::io::duplex(4 * BUFFER);
-    let writer = BufWriter::with_capacity(BUFFER, SyncIoBridge::new(writer));
+    let (writer, reader) = tokio::io::duplex(4 * BUFFER_SIZE);
+    let writer = BufWriter::with_capacity(BUFFER_SIZE, SyncIoBridge::new(writer));
     // If this fails, the archive has no manifest, and the engine refuses it.
     tokio::task::spawn_blocking(move || write(writer, layer, size, &config, &manifest));
     Ok(Box::pin(reader))

@@ -18,9 +18,9 @@ use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_fs::archive::{Kind, Member, Reader, Writer};
 use serde_json::Value;
 
-use crate::archives::{self, Archives, Clash};
+use crate::archives::{self, Archives, OnTypeConflict};
 use crate::roots::ImageCalls;
-use crate::{Dialect, answers};
+use crate::{Dialect, responses};
 
 const GUEST: &str = "/.sandbox/guest";
 /// The new guest's name until it is whole. An archive cannot delete, so an empty file stays.
@@ -202,8 +202,9 @@ async fn install(
     let import = async |members: &[&Member]| {
         let tar = pack(members, program).map_err(|error| failed(&error.to_string()))?;
         // To replace a directory, an engine would delete all in it, and the host's files may be mounted there.
-        let answer =
-            engine.import(id, destination, Box::pin(Cursor::new(tar)), Clash::Fail).await?;
+        let answer = engine
+            .import(id, destination, Box::pin(Cursor::new(tar)), OnTypeConflict::Fail)
+            .await?;
         answer.map_err(|reason| failed(&reason))
     };
     let installed = import(&[&whole, &link, &empty]).await;
@@ -239,7 +240,7 @@ impl VolumeHelper {
         };
         let name = format!("{}-{}-guest", instance.name, &instance.id[..instance.id.len().min(12)]);
         Ok(Some(Self {
-            image: answers::image_of(container)?,
+            image: responses::image_of(container)?,
             mount: format!("{volume}:{GUEST_DIR}"),
             labels: private_labels(&instance.labels, &name),
             name,
@@ -282,5 +283,5 @@ fn private_labels(labels: &Labels, name: &str) -> Labels {
 fn failed(reason: &str) -> Error {
     let message = format!("cannot update the sandbox's guest: {reason}");
     Error::new(ErrorKind::StartFailed, message, "see the engine's log, and try again")
-        .caused_by_words(reason)
+        .caused_by_text(reason)
 }

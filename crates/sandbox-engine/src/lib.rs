@@ -4,20 +4,20 @@
 //! Start at [`archives::Archives`] and [`roots::ImageCalls`], the calls that an adapter provides. The native runtime
 //! shares the code that copies files and reads images.
 
-pub mod answers;
 pub mod archives;
 pub mod container;
-pub mod creating;
+pub mod create;
 pub mod discovery;
+pub mod engine_paths;
 mod flatten;
 pub mod guest_update;
+pub mod image_contents;
 pub mod logins;
-pub mod nesting;
-pub mod peeking;
 pub mod refusals;
+pub mod responses;
 pub mod rlimits;
 pub mod roots;
-pub mod seeding;
+pub mod seed;
 
 use std::time::Duration;
 
@@ -28,7 +28,7 @@ use sandbox_domain::settings::{Network, Runtime};
 use sandbox_domain::{Error, ErrorKind, Result};
 
 /// How long an engine has to show that it is alive.
-pub const PING: Duration = Duration::from_secs(5);
+pub const PING_TIMEOUT: Duration = Duration::from_secs(5);
 /// Between SIGTERM and SIGKILL when a sandbox stops.
 pub const STOP_GRACE_SECONDS: i32 = 10;
 
@@ -90,5 +90,5 @@ pub async fn after_refused_removal(
         format!("the engine did not remove the sandbox: {reason}"),
         "see the engine's log, and try again",
     )
-    .caused_by_words(reason))
+    .caused_by_text(reason))
 }

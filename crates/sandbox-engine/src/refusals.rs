@@ -54,7 +54,7 @@ pub fn is_missing_volume(text: &str) -> bool {
 }
 
 /// Whether a volume is gone or in use, and so is no orphan.
-pub fn is_no_stray(text: &str) -> bool {
+pub fn is_not_orphaned(text: &str) -> bool {
     is_missing_volume(text) || mentions(text, &["volume is in use", "is being used"])
 }
 
@@ -93,7 +93,7 @@ pub fn of_create(text: &str) -> Result<Created> {
             format!("the engine refused to create the sandbox: {text}"),
             hint,
         )
-        .caused_by_words(text))
+        .caused_by_text(text))
     }
 }
 
@@ -127,7 +127,7 @@ pub fn of_start(text: &str) -> Result<Started> {
             format!("the engine did not start the sandbox: {text}"),
             "see the engine's log, and try again",
         )
-        .caused_by_words(text))
+        .caused_by_text(text))
     }
 }
 
@@ -142,7 +142,7 @@ pub fn missing_image(name: &str) -> Error {
 pub fn failed_pull(name: &str, reason: &str) -> Error {
     let hint = "check its name and the network; for a private registry, log in with `docker login` or `podman login`";
     Error::new(ErrorKind::ImageUnavailable, format!("cannot pull {name}: {reason}"), hint)
-        .caused_by_words(reason)
+        .caused_by_text(reason)
 }
 
 pub fn unreadable(what: &str) -> Error {
@@ -167,10 +167,10 @@ pub fn unreachable(engine: &str, reason: &str) -> Error {
         )
     };
     Error::new(ErrorKind::EngineUnavailable, format!("{engine} {what}: {reason}"), hint)
-        .caused_by_words(reason)
+        .caused_by_text(reason)
 }
 
-pub fn silent(engine: &str) -> Error {
+pub fn no_answer(engine: &str) -> Error {
     Error::new(
         ErrorKind::EngineUnavailable,
         format!("{engine} gave no answer in 5 s"),

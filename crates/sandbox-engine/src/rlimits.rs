@@ -20,10 +20,10 @@ const LINES: [(Resource, &str); 7] = [
     (Resource::Processes, "Max processes"),
 ];
 
-/// Lifts this process's limits and resets its priority, as far as it may. What it may not is left, and [`ceilings`] tells.
+/// Lifts this process's limits and resets its priority, as far as it may. What it may not is left, and [`resource_limits`] tells.
 ///
 /// It runs between clone and exec, so it makes only system calls.
-pub fn shed() {
+pub fn reset() {
     let unlimited = [
         Limit::Cpu,
         Limit::Fsize,
@@ -70,7 +70,7 @@ pub fn shed() {
 }
 
 /// What the process `sandbox` and this one are each allowed. `None` if it is gone.
-pub fn ceilings(sandbox: i32) -> Option<Vec<ResourceLimit>> {
+pub fn resource_limits(sandbox: i32) -> Option<Vec<ResourceLimit>> {
     let read = |process: &str| std::fs::read_to_string(format!("/proc/{process}/limits")).ok();
     let theirs = read(&sandbox.to_string())?;
     let ours = read("self")?;
@@ -79,17 +79,17 @@ pub fn ceilings(sandbox: i32) -> Option<Vec<ResourceLimit>> {
         values.and_then(|values| values.split_whitespace().nth(1)?.parse().ok()).unwrap_or(u64::MAX)
     };
     let priority = |pid| process::getpriority_process(pid).ok().map(|nice| (20 - nice) as u64);
-    let mut ceilings: Vec<_> = LINES
+    let mut resource_limits: Vec<_> = LINES
         .map(|(resource, title)| ResourceLimit {
             resource,
             sandbox: hard(&theirs, title),
             caller: hard(&ours, title),
         })
         .into();
-    ceilings.push(ResourceLimit {
+    resource_limits.push(ResourceLimit {
         resource: Resource::Priority,
         sandbox: priority(Some(Pid::from_raw(sandbox)?))?,
         caller: priority(None)?,
     });
-    Some(ceilings)
+    Some(resource_limits)
 }

@@ -13,7 +13,7 @@ use sandbox_domain::snapshot::root::RootStorage;
 use serde_json::Value;
 
 use crate::archives::Tar;
-use crate::{Dialect, answers, flatten, refusals};
+use crate::{Dialect, flatten, refusals, responses};
 
 /// The engine's calls that an adapter must provide for this module.
 #[async_trait]
@@ -38,12 +38,16 @@ pub trait ImageCalls: Sync {
 }
 
 pub async fn image_of(engine: &dyn ImageCalls, id: &str) -> Result<String> {
-    answers::image_of(&engine.inspect_container(id).await?)
+    responses::image_of(&engine.inspect_container(id).await?)
 }
 
-pub async fn storing(engine: &dyn ImageCalls, dialect: Dialect, id: &str) -> Result<RootStorage> {
+pub async fn root_storage(
+    engine: &dyn ImageCalls,
+    dialect: Dialect,
+    id: &str,
+) -> Result<RootStorage> {
     let (container, image) = inspect_both(engine, id).await?;
-    Ok(answers::storing(&container, &image, dialect))
+    Ok(responses::root_storage(&container, &image, dialect))
 }
 
 pub async fn save(
@@ -63,7 +67,7 @@ pub async fn save(
     }
     let (saved, base) =
         tokio::try_join!(engine.inspect_image(&root.image), engine.inspect_image(&root.base))?;
-    if answers::layers(&saved).starts_with(&answers::layers(&base)) {
+    if responses::layers(&saved).starts_with(&responses::layers(&base)) {
         return Ok(());
     }
     engine.tag(&root.base, &tag_of_base(&root.image)).await
@@ -82,7 +86,7 @@ pub async fn discard(engine: &dyn ImageCalls, image: &str) -> Result<bool> {
 /// A container, and the image that it was made from.
 async fn inspect_both(engine: &dyn ImageCalls, id: &str) -> Result<(Value, Value)> {
     let container = engine.inspect_container(id).await?;
-    let image = engine.inspect_image(&answers::image_of(&container)?).await?;
+    let image = engine.inspect_image(&responses::image_of(&container)?).await?;
     Ok((container, image))
 }
 

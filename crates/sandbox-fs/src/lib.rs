@@ -6,7 +6,10 @@
 
 pub mod archive;
 mod atomic;
+mod cgroup;
+mod digest;
 mod directory;
+mod json_line;
 mod lock;
 mod lock_wait;
 mod remove;
@@ -15,11 +18,16 @@ mod sync;
 pub mod tree;
 mod walk;
 
-pub use atomic::{AtomicFile, Durability, remove_written, replace_link, write_atomic, write_program};
+pub use atomic::{
+    AtomicFile, Durability, remove_written, replace_link, write_atomic, write_program,
+};
+pub use cgroup::cgroup_usage;
+pub use digest::{copy_and_digest, copy_and_hash, copy_exactly, hex};
 pub use directory::{Directory, Entry, mode_of, open_without_links, type_of, unless_absent};
+pub use json_line::write_line;
 pub use lock::{FileLock, LockMode, is_at, suspended_holder};
 pub use lock_wait::{GaveUp, LockWait};
-pub use remove::{Locked, remove_all};
+pub use remove::{ReadOnlyDirs, remove_all};
 pub use rotating_log::{RotatingLog, open_log, read_log};
 pub use sync::{sync_directory, sync_file_system, sync_open_directory, sync_parents};
 pub use walk::{Step, Walk};

@@ -12,7 +12,7 @@ use crate::walk::{Step, Walk};
 
 /// What to do with a directory that its owner has closed to itself.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Locked {
+pub enum ReadOnlyDirs {
     /// Fail, as `rm -r` does.
     Refuse,
     /// Give its owner all rights to it.
@@ -20,7 +20,7 @@ pub enum Locked {
 }
 
 /// Deletes `path` and all below it, and follows no link there. What is gone already is no error.
-pub fn remove_all(path: &Path, locked: Locked) -> io::Result<()> {
+pub fn remove_all(path: &Path, locked: ReadOnlyDirs) -> io::Result<()> {
     let mut walk = Walk::at(path);
     while let Some(step) = walk.step()? {
         let (entry, flags) = match step {
@@ -44,10 +44,10 @@ pub fn remove_all(path: &Path, locked: Locked) -> io::Result<()> {
 fn open_to_empty(
     parent: &Directory,
     name: &OsStr,
-    locked: Locked,
+    locked: ReadOnlyDirs,
 ) -> io::Result<Option<Directory>> {
     let mut opened = parent.open_entry(name, OFlags::DIRECTORY);
-    if locked == Locked::Unlock && matches!(opened, Err(Errno::ACCESS)) {
+    if locked == ReadOnlyDirs::Unlock && matches!(opened, Err(Errno::ACCESS)) {
         grant_owner_all(parent, name)?;
         opened = parent.open_entry(name, OFlags::DIRECTORY);
     }
@@ -55,7 +55,7 @@ fn open_to_empty(
         Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return Ok(None),
         opened => opened?,
     };
-    if locked == Locked::Unlock && fstat(&dir)?.st_mode & 0o700 != 0o700 {
+    if locked == ReadOnlyDirs::Unlock && fstat(&dir)?.st_mode & 0o700 != 0o700 {
         // If it is another user's, deleting what is in it says so.
         let _ = fchmod(&dir, Mode::RWXU);
     }

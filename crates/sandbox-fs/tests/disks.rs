@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, mkdirat};
 use sandbox_fs::tree::{self, Totals, Unpacking};
-use sandbox_fs::{Directory, Locked};
+use sandbox_fs::{Directory, ReadOnlyDirs};
 
 fn unpack(stream: &[u8], destination: &Path) -> Totals {
     tree::unpack(&mut &stream[..], destination, &Unpacking::default()).unwrap()
@@ -26,7 +26,7 @@ fn a_tree_of_any_depth_is_deleted_and_nothing_that_it_links_to() {
         mkdirat(&dir, "d", Mode::RWXU).unwrap();
         dir = dir.dir("d".as_ref()).unwrap();
     }
-    sandbox_fs::remove_all(&tree, Locked::Unlock).unwrap();
+    sandbox_fs::remove_all(&tree, ReadOnlyDirs::Unlock).unwrap();
     assert!(!tree.exists() && outside.join("kept").exists());
 }
 

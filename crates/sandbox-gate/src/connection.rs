@@ -10,7 +10,7 @@ use sandbox_domain::network::hostnames::HostName;
 use sandbox_domain::network::policy::Route;
 use sandbox_domain::network::refusals::Refusal;
 use sandbox_domain::network::rules::{HTTP, HTTPS};
-use sandbox_protocol::gate::{Answer, Ask, Traffic, carry};
+use sandbox_protocol::gate::{GateReply, GateRequest, Traffic, carry};
 use sandbox_protocol::{Channel, MAX_PAYLOAD};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::watch;
@@ -30,14 +30,14 @@ const GUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// Answers the one request on a channel.
 pub async fn serve(shared: Arc<Shared>, mut channel: Channel) {
     let answer = match timeout(GUEST_TIMEOUT, channel.receiver.message()).await {
-        Ok(Ok(Ask::Lookup { name })) => look_up(&shared, &name).map(Some),
-        Ok(Ok(Ask::Connect { name, port })) => {
+        Ok(Ok(GateRequest::Lookup { name })) => look_up(&shared, &name).map(Some),
+        Ok(Ok(GateRequest::Connect { name, port })) => {
             connect(&shared, &mut channel, &name, port).await.map(|()| None)
         }
         _ => return,
     };
     let refused = |refusal| {
-        Some(Answer::Refused { reason: serde_json::to_value(refusal).unwrap_or_default() })
+        Some(GateReply::Refused { reason: serde_json::to_value(refusal).unwrap_or_default() })
     };
     if let Some(answer) = answer.unwrap_or_else(refused) {
         // A guest that does not take the answer sees the channel close.
@@ -50,10 +50,10 @@ fn parse(name: &str) -> Result<HostName, Refusal> {
 }
 
 /// Answers a lookup from the rules alone. No name is resolved before a connection to it is allowed.
-fn look_up(shared: &Shared, name: &str) -> Result<Answer, Refusal> {
+fn look_up(shared: &Shared, name: &str) -> Result<GateReply, Refusal> {
     let ports = parse(name).and_then(|name| shared.config().policy.ports(&name));
     let ports = ports.inspect_err(|refusal| shared.log.refused(name, None, refusal))?;
-    Ok(Answer::Ports { ports: ports.into_iter().collect() })
+    Ok(GateReply::Ports { ports: ports.into_iter().collect() })
 }
 
 async fn connect(

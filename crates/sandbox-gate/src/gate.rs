@@ -63,8 +63,8 @@ impl Gate {
         Self { shared: Arc::new(Shared::new(dir)), session: None }
     }
 
-    /// Replaces the rules. Open connections that they forbid are closed. [`tell_guest`](Self::tell_guest) must follow.
-    pub fn take(&self, config: GateConfig) {
+    /// Replaces the rules. Open connections that they forbid are closed. [`update_guest`](Self::update_guest) must follow.
+    pub fn configure(&self, config: GateConfig) {
         self.shared.configure(config);
     }
 
@@ -98,7 +98,7 @@ impl Gate {
     }
 
     /// Sends the guest the present placeholders and root certificates. Once this returns, a new command has them.
-    pub async fn tell_guest(&mut self) -> Result<GateReport> {
+    pub async fn update_guest(&mut self) -> Result<GateReport> {
         let active = self.shared.config();
         let mut session =
             self.session.take().ok_or_else(|| unreachable_guest(LinkError::ChannelClosed))?;
@@ -114,7 +114,7 @@ impl Gate {
             if !active.policy.secrets.is_empty() {
                 roots.push(self.shared.authority.certificate()?);
             }
-            if !roots.is_empty() || active.outbound.settings.is_unusual() {
+            if !roots.is_empty() || active.outbound.settings.may_need_extra_roots() {
                 roots.extend(active.outbound.roots().iter().cloned());
             }
             let setup = Setup { placeholders, roots: roots.iter().map(|root| pem(root)).collect() };
@@ -135,9 +135,9 @@ impl Gate {
             }
             session.applied = Some((version, problem));
         }
-        let troubles = session.applied.iter().filter_map(|(_, problem)| problem.clone()).collect();
+        let problems = session.applied.iter().filter_map(|(_, problem)| problem.clone()).collect();
         self.session = Some(session);
-        Ok(GateReport { without_value: active.vault.without_value(), troubles })
+        Ok(GateReport { without_value: active.vault.without_value(), problems })
     }
 
     /// Waits until it no longer serves its guest, and for ever if it has none.

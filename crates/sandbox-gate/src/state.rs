@@ -47,7 +47,7 @@ impl Shared {
 
     /// Puts `config` in force. Rules older than the present ones come from a call that was overtaken, and are ignored.
     pub fn configure(&self, config: GateConfig) {
-        let GateConfig { access, values, way_out } = config;
+        let GateConfig { access, values, proxy } = config;
         let mut next = ActiveConfig::clone(&self.config());
         let is_newer =
             access.seed != next.rules_version.0 || access.revision > next.rules_version.1;
@@ -64,10 +64,10 @@ impl Shared {
             );
         }
         next.vault.update(&next.policy, &access.seed, values);
-        if let Some(way_out) = way_out.filter(|way_out| *way_out != next.outbound.settings) {
+        if let Some(proxy) = proxy.filter(|proxy| *proxy != next.outbound.settings) {
             // A proxy's address may hold a password.
             info!("the gate has new proxy or certificate settings");
-            next.outbound = Arc::new(Outbound::new(way_out));
+            next.outbound = Arc::new(Outbound::new(proxy));
         }
         // Only new rules are worth waking every connection for.
         self.configs.send_if_modified(|active| {

@@ -7,7 +7,7 @@ use sandbox_domain::network::log::{self, Connection, FILES};
 use sandbox_domain::network::policy::Policy;
 use sandbox_domain::network::stored_rules::StoredRules;
 use sandbox_gate::{Ending, Gate};
-use sandbox_protocol::gate::{Answer, Ask};
+use sandbox_protocol::gate::{GateReply, GateRequest};
 use sandbox_protocol::{Channel, Link, Packet, Request, Share};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -39,7 +39,7 @@ impl Fixture {
         let server = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let mut gate = Gate::new(Some(dir.path()));
         let rule = |port| format!("db.test:{port}={}", server.local_addr().unwrap());
-        gate.take(config(1, &[rule(443), rule(5432)]));
+        gate.configure(config(1, &[rule(443), rule(5432)]));
         let (near, far) = tokio::io::duplex(1 << 16);
         let (guest, mut incoming) = Link::server(far);
         let greet = async {
@@ -56,14 +56,14 @@ impl Fixture {
         Self { gate, guest, server, dir, _control }
     }
 
-    async fn ask(&self, ask: Ask) -> Channel {
+    async fn ask(&self, ask: GateRequest) -> Channel {
         let channel = self.guest.open(Share::Connections).await;
         channel.sender.message(&ask).await.unwrap();
         channel
     }
 
     async fn connect(&self, name: &str, port: u16) -> Channel {
-        self.ask(Ask::Connect { name: name.into(), port }).await
+        self.ask(GateRequest::Connect { name: name.into(), port }).await
     }
 
     async fn is_unvisited(&self) -> bool {
@@ -77,7 +77,7 @@ impl Fixture {
 
 async fn refusal(mut channel: Channel) -> String {
     match channel.receiver.message().await {
-        Ok(Answer::Refused { reason }) => reason["why"].as_str().unwrap().into(),
+        Ok(GateReply::Refused { reason }) => reason["why"].as_str().unwrap().into(),
         other => panic!("{other:?}"),
     }
 }
@@ -106,7 +106,7 @@ async fn a_connection_is_checked_though_no_lookup_came_before_it() {
 async fn a_flood_of_refusals_is_counted_and_does_not_fill_the_log() {
     let fixture = Fixture::new().await;
     for _ in 0..1000 {
-        refusal(fixture.ask(Ask::Lookup { name: "x".repeat(3000) }).await).await;
+        refusal(fixture.ask(GateRequest::Lookup { name: "x".repeat(3000) }).await).await;
     }
     let _reached = fixture.connect("db.test", 5432).await;
     fixture.server.accept().await.unwrap();
@@ -157,12 +157,12 @@ async fn new_rules_cut_a_connection_and_older_ones_do_not_come_back() {
     let fixture = Fixture::new().await;
     let open = fixture.connect("db.test", 5432).await;
     let (mut accepted, _) = fixture.server.accept().await.unwrap();
-    fixture.gate.take(config(3, &[]));
+    fixture.gate.configure(config(3, &[]));
     assert_eq!(refusal(open).await, "withdrawn");
     assert_eq!(accepted.read(&mut [0]).await.unwrap(), 0);
     fixture
         .gate
-        .take(config(2, &[format!("db.test:5432={}", fixture.server.local_addr().unwrap())]));
+        .configure(config(2, &[format!("db.test:5432={}", fixture.server.local_addr().unwrap())]));
     assert_eq!(refusal(fixture.connect("db.test", 5432).await).await, "no_rule");
     fixture.guest.close();
     assert_eq!(fixture.gate.ended().await, Ending::Lost);

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use sandbox_domain::mounts::worktrees::lexically;
 use sandbox_domain::runtime::hardware::Platform;
-use sandbox_engine::archives::BUFFER;
+use sandbox_engine::archives::BUFFER_SIZE;
 use sandbox_fs::archive::{Kind, Member, Reader};
 use serde_json::{Value, json};
 
@@ -97,8 +97,8 @@ impl Archive {
 
     /// Copies the data of each member as it is read, so input that is no archive is refused at its first block.
     pub fn spool(bytes: impl Read, scratch: &Path) -> io::Result<Self> {
-        let mut file = BufWriter::with_capacity(BUFFER, tempfile::tempfile_in(scratch)?);
-        let mut archive = Reader::new(BufReader::with_capacity(BUFFER, bytes));
+        let mut file = BufWriter::with_capacity(BUFFER_SIZE, tempfile::tempfile_in(scratch)?);
+        let mut archive = Reader::new(BufReader::with_capacity(BUFFER_SIZE, bytes));
         let (mut index, mut start) = (Index::default(), 0);
         while let Some(member) = archive.next_member()? {
             if member.data_size() > MAX_SPOOLED_SIZE - start {

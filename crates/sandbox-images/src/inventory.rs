@@ -42,12 +42,12 @@ pub struct StoredImage {
 
 impl Store {
     /// Records a lease. The caller holds the store until the sandbox exists.
-    pub fn lend(&self, lease: &Lease) -> Result<()> {
+    pub fn add_lease(&self, lease: &Lease) -> Result<()> {
         self.write(LEASES, &lease.sandbox, lease, Durability::Unsynced)
     }
 
     /// Deletes a sandbox's lease.
-    pub fn take_back(&self, sandbox: &str) {
+    pub fn delete_lease(&self, sandbox: &str) {
         // One that stays counts for nothing once its sandbox is gone.
         let _ = fs::remove_file(self.document(LEASES, sandbox));
     }
@@ -210,7 +210,7 @@ impl Store {
         }
         for lease in self.all::<Lease>(LEASES)? {
             if !self.unpacker.exists(&lease.sandboxes, &lease.sandbox) {
-                self.take_back(&lease.sandbox);
+                self.delete_lease(&lease.sandbox);
             }
         }
         let (kept, unused): (Vec<_>, Vec<_>) =

@@ -186,7 +186,7 @@ impl Pull {
             let message = format!("cannot take an image from {}: {error}", path.display());
             let hint = "give a file that `docker save`, `podman save` or `skopeo copy` wrote";
             Error::new(ErrorKind::ImageUnavailable, message, hint)
-                .caused_by_words(&error.to_string())
+                .caused_by_text(&error.to_string())
         };
         let version = version_of(path);
         let mut stored = Vec::new();

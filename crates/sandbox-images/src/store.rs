@@ -21,7 +21,7 @@ use sandbox_domain::runtime::capabilities::ImageFacts;
 use sandbox_domain::state::identity::{Labels, digest};
 use sandbox_domain::state::versioned;
 use sandbox_domain::{Error, ErrorKind, Result};
-use sandbox_engine::answers;
+use sandbox_engine::responses;
 use sandbox_fs::{AtomicFile, Directory, Durability, FileLock, GaveUp, LockMode, unless_absent};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -117,7 +117,7 @@ impl Image {
     /// What a plan needs to know of it. With no engine, a `VOLUME` is a plain directory of the root.
     pub fn facts(&self) -> Result<ImageFacts> {
         let inspected = json!({ "Id": self.id, "Size": self.size, "Architecture": self.architecture, "Config": self.config });
-        Ok(ImageFacts { volumes: Vec::new(), ..answers::image(&inspected)? })
+        Ok(ImageFacts { volumes: Vec::new(), ..responses::image(&inspected)? })
     }
 }
 

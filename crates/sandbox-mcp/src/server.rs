@@ -9,7 +9,7 @@ use rmcp::model::{
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
-use sandbox::internal::{progress_text, surroundings, with_wording};
+use sandbox::internal::{progress_text, summary, with_wording};
 use sandbox::{Command, Error, Progress, Result, Settings};
 use tokio::sync::watch;
 
@@ -35,7 +35,7 @@ impl Server {
     /// A server whose commands run in the shell session `session`. It opens no sandbox yet.
     pub async fn new(settings: &Settings, session: String, has_snapshots: bool) -> Result<Self> {
         // Bad settings are the operator's to hear of, now, and not the model's at its first call.
-        let surroundings = surroundings(&settings.manager()?).await?;
+        let summary = summary(&settings.manager()?).await?;
         Command::shell("").session(&session).check()?;
         let (sender, progress) = watch::channel(None);
         let settings = with_wording(settings.clone(), reply::for_model).on_progress(
@@ -45,8 +45,8 @@ impl Server {
         );
         Ok(Self {
             dispatcher: Arc::new(Dispatcher::new(settings, session)),
-            instructions: instructions(&surroundings),
-            tools: schema::tools(has_snapshots, surroundings.is_a_copy),
+            instructions: instructions(&summary),
+            tools: schema::tools(has_snapshots, summary.is_a_copy),
             progress,
         })
     }

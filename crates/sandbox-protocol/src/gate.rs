@@ -1,7 +1,7 @@
 //! What a guest and a gate say to each other.
 //!
 //! The gate opens one channel with [`Request::Gate`](crate::Request::Gate), and sends a [`Setup`] on it
-//! at each change. The guest opens a channel with an [`Ask`] for each lookup and each connection.
+//! at each change. The guest opens a channel with an [`GateRequest`] for each lookup and each connection.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -29,7 +29,7 @@ pub struct Setup {
 /// What a guest asks of the gate.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "ask", rename_all = "snake_case")]
-pub enum Ask {
+pub enum GateRequest {
     Lookup {
         name: String,
     },
@@ -45,7 +45,7 @@ pub enum Ask {
 /// What the gate answers.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "answer", rename_all = "snake_case")]
-pub enum Answer {
+pub enum GateReply {
     /// The name is allowed on these ports.
     Ports { ports: Vec<u16> },
     /// The guest hands `reason` back unread, in a [`Finding`](crate::Finding). It may come in the middle of a connection.
@@ -56,11 +56,11 @@ pub enum Answer {
 
 /// How a connection ended.
 #[derive(Debug, PartialEq)]
-pub enum Carried {
+pub enum ConnectionEnd {
     /// Each end said that it had no more to send.
     Whole,
     /// Either end broke off. The channel's may have said why.
-    Cut(Option<Answer>),
+    Cut(Option<GateReply>),
 }
 
 /// The bytes of a connection so far.
@@ -82,7 +82,7 @@ pub async fn carry(
     mut reader: impl AsyncRead + Unpin,
     mut writer: impl AsyncWrite + Unpin,
     traffic: &Traffic,
-) -> Carried {
+) -> ConnectionEnd {
     let Channel { sender, receiver } = channel;
     let one_has_ended = tokio::sync::Notify::new();
     let inward = async {
@@ -131,7 +131,7 @@ pub async fn carry(
         }
     };
     tokio::select! {
-        both = async { tokio::try_join!(inward, outward) } => both.map_or_else(Carried::Cut, |_| Carried::Whole),
-        () = abandoned => Carried::Cut(None),
+        both = async { tokio::try_join!(inward, outward) } => both.map_or_else(ConnectionEnd::Cut, |_| ConnectionEnd::Whole),
+        () = abandoned => ConnectionEnd::Cut(None),
     }
 }

@@ -4,13 +4,12 @@
 //! operation: it starts with a [`Request`] and ends with a [`Reply`]. Neither end trusts the other,
 //! so everything received is bounded.
 
+pub mod blocking;
 mod boot;
-pub mod changes;
 pub mod gate;
 mod link;
 mod messages;
 pub mod snapshots;
-pub mod talk;
 mod text;
 mod tree_root;
 pub mod usage;
@@ -20,7 +19,7 @@ pub use link::{
     Channel, Incoming, Link, LinkError, MAX_CONTROL, MAX_PAYLOAD, Packet, Receiver, Sender, Share,
 };
 pub use messages::*;
-pub use text::{Text, shell_quote};
+pub use text::Text;
 pub use tree_root::root_name;
 
 /// The version of this guest, which its greeting gives. It grows with each release that teaches the guest a request.

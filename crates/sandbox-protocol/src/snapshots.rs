@@ -7,7 +7,7 @@
 //! Every number there has eight bytes, the lowest first.
 
 use std::cmp::Ordering;
-use std::io::{self, BufRead, Read, Write};
+use std::io::{self, BufRead, Write};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -34,9 +34,9 @@ pub enum Action {
     Scan,
     /// As `Scan`, but a directory that holds a path too long to name is a [`Node::Other`], and so is replaced whole.
     ScanToRewrite,
-    /// Takes some [`Question`]s, and then gives an [`Answer`] to each.
+    /// Takes some [`ReadRequest`]s, and then gives an [`ReadReply`] to each.
     Read,
-    /// Takes [`Step`]s, and carries them out at the end of its input.
+    /// Takes [`RewriteStep`]s, and carries them out at the end of its input.
     Rewrite,
     /// Gives [`RootRecord`]s. It takes no trees.
     SaveRootAttributes(RootScan),
@@ -75,14 +75,14 @@ pub enum RootRecord {
 
 /// A path in one of a request's trees.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Place {
+pub struct TreePath {
     /// Which of the request's trees.
     pub tree: u16,
     /// Empty for the tree's top.
     pub path: Vec<u8>,
 }
 
-impl Place {
+impl TreePath {
     /// Whether it is `other`, or beneath it.
     pub fn is_within(&self, other: &Self) -> bool {
         let rest = self.path.strip_prefix(&other.path[..]);
@@ -92,14 +92,14 @@ impl Place {
 }
 
 /// A directory comes just before all that is in it.
-impl Ord for Place {
+impl Ord for TreePath {
     fn cmp(&self, other: &Self) -> Ordering {
         let [mine, its] = [self, other].map(|place| place.path.split(|byte| *byte == b'/'));
         self.tree.cmp(&other.tree).then_with(|| mine.cmp(its))
     }
 }
 
-impl PartialOrd for Place {
+impl PartialOrd for TreePath {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
@@ -125,7 +125,7 @@ pub enum Node {
 /// One file in a scan.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
-    pub place: Place,
+    pub place: TreePath,
     pub node: Node,
     pub mode: u32,
     pub owner: (u32, u32),
@@ -144,13 +144,13 @@ impl Entry {
 
 /// Asks for a file's attributes, and for as much of its content as `content` says.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Question {
-    pub place: Place,
-    pub content: Ask,
+pub struct ReadRequest {
+    pub place: TreePath,
+    pub content: WantedContent,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Ask {
+pub enum WantedContent {
     Nothing,
     Digest,
     /// The content, or only its digest if that is `unless`.
@@ -160,14 +160,14 @@ pub enum Ask {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Answer {
+pub struct ReadReply {
     pub attributes: Attributes,
-    pub content: Told,
+    pub content: ContentReply,
 }
 
-/// What an [`Answer`] gives of a file's content.
+/// What an [`ReadReply`] gives of a file's content.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Told {
+pub enum ContentReply {
     Nothing,
     Digest(Digest),
     /// The content follows, in this many bytes.
@@ -178,13 +178,13 @@ pub enum Told {
 
 /// One change in a rewrite.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Step {
+pub enum RewriteStep {
     /// Removes it with all that is beneath it, but mounts and the directories on the way to them.
-    Remove(Place),
+    Remove(TreePath),
     /// Creates it, in the place of anything but a directory. A file is followed by its content, in this many bytes.
     Put(Entry, Attributes, u64),
     /// A hard link to an earlier path of the same tree.
-    Link(Place, Vec<u8>),
+    Link(TreePath, Vec<u8>),
     /// What is there gets this owner, mode, time and attributes.
     Adjust(Entry, Attributes),
     /// Ends the steps. The guest answers with one byte once it has room for all, and has changed nothing yet.
@@ -212,12 +212,4 @@ pub fn read<T: DeserializeOwned>(input: &mut impl BufRead) -> io::Result<Option<
     postcard::from_bytes(&bytes)
         .map(Some)
         .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
-}
-
-/// Copies exactly `length` bytes, and gives their digest.
-pub fn copy_exactly(input: impl Read, length: u64, out: &mut impl Write) -> io::Result<Digest> {
-    match crate::changes::copy_and_hash(input.take(length), out)? {
-        (copied, digest) if copied == length => Ok(digest),
-        _ => Err(io::ErrorKind::UnexpectedEof.into()),
-    }
 }

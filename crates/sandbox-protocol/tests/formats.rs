@@ -1,7 +1,7 @@
 //! Version 1 of the protocol. A running sandbox keeps its guest across an upgrade, so a host must go on
 //! writing and reading exactly this, and these samples stay as they are.
 
-use sandbox_protocol::gate::{Answer, Ask, Setup};
+use sandbox_protocol::gate::{GateReply, GateRequest, Setup};
 use sandbox_protocol::{Boot, Finding, Input, Link, Metadata, Packet, Reply, Request, Share};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -48,10 +48,10 @@ fn the_requests_for_copies_and_snapshots_keep_their_spelling() {
 fn what_a_guest_and_its_gate_say_keeps_its_spelling() {
     each_line_is_read_whole::<Request>(r#"{"op": "gate"}"#);
     each_line_is_read_whole::<Setup>(r#"{"placeholders": [["TOKEN", "x"]], "roots": ""}"#);
-    each_line_is_read_whole::<Ask>(r#"{"ask": "lookup", "name": "a.test"}"#);
-    each_line_is_read_whole::<Ask>(r#"{"ask": "connect", "name": "a.test", "port": 443}"#);
-    each_line_is_read_whole::<Answer>(r#"{"answer": "ports", "ports": [80, 443]}"#);
-    each_line_is_read_whole::<Answer>(r#"{"answer": "refused", "reason": {"why": "no_rule"}}"#);
+    each_line_is_read_whole::<GateRequest>(r#"{"ask": "lookup", "name": "a.test"}"#);
+    each_line_is_read_whole::<GateRequest>(r#"{"ask": "connect", "name": "a.test", "port": 443}"#);
+    each_line_is_read_whole::<GateReply>(r#"{"answer": "ports", "ports": [80, 443]}"#);
+    each_line_is_read_whole::<GateReply>(r#"{"answer": "refused", "reason": {"why": "no_rule"}}"#);
     each_line_is_read_whole::<Finding>(
         r#"{"finding": "refused", "host": "a.test", "port": null, "reason": null}"#,
     );

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use sandbox_domain::Result;
 use sandbox_domain::working_copy::marker::MARKER;
-use sandbox_fs::Locked;
+use sandbox_fs::ReadOnlyDirs;
 
 use crate::store::Store;
 
@@ -24,12 +24,12 @@ impl Store {
     }
 
     /// Keeps the task's baseline, which is in `from`, with the snapshot `id`.
-    pub fn keep_baseline(&self, id: &str, from: &Path) -> Result<()> {
+    pub fn save_baseline(&self, id: &str, from: &Path) -> Result<()> {
         self.transfer(from, &self.baseline_of(id), |from, to| fs::hard_link(from, to))
     }
 
     /// Puts the snapshot's baseline at `to`. The snapshot's own task gets hard links, and any other gets copies.
-    pub fn give_baseline(&self, id: &str, to: &Path) -> Result<()> {
+    pub fn restore_baseline(&self, id: &str, to: &Path) -> Result<()> {
         let is_own = to.parent() == self.dir.parent();
         self.transfer(&self.baseline_of(id), to, |from, to| {
             if is_own { fs::hard_link(from, to) } else { fs::copy(from, to).map(drop) }
@@ -60,7 +60,7 @@ impl Store {
                 }
             } else if to.exists() {
                 // The marker that is there would claim a workspace that is no longer that copy.
-                sandbox_fs::remove_all(to, Locked::Unlock)?;
+                sandbox_fs::remove_all(to, ReadOnlyDirs::Unlock)?;
             } else {
                 return Ok(());
             }

@@ -5,8 +5,10 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
 use sandbox_domain::Result;
-use sandbox_protocol::snapshots::{self, Action, Ask, Entry, Node, Question, Told};
-use sandbox_protocol::talk::Guest;
+use sandbox_protocol::blocking::BlockingGuest;
+use sandbox_protocol::snapshots::{
+    self, Action, ContentReply, Entry, Node, ReadRequest, WantedContent,
+};
 
 use crate::records::{Record, Records};
 use crate::scan::{MAX_BATCH, Trees, bad_answer, next_answer};
@@ -29,14 +31,14 @@ impl Store {
         id: &str,
         trees: &[String],
         base: Option<&str>,
-        guest: &dyn Guest,
+        guest: &dyn BlockingGuest,
     ) -> Result<Captured> {
         self.write_list(id, &Trees { guest, names: trees }, base)
             .map_err(|error| self.failed(error))
     }
 
     /// Syncs the new files. It must come before the snapshot is published, so that a power cut cannot damage it.
-    pub fn make_lasting(&self, captured: &Captured) -> Result<()> {
+    pub fn sync_captured(&self, captured: &Captured) -> Result<()> {
         let sync = || {
             if captured.written.len() > MAX_SYNCED_SINGLY {
                 return sandbox_fs::sync_file_system(self.lock.file());
@@ -94,21 +96,27 @@ impl Store {
                         &entry.node,
                         known.and_then(|known| known.content),
                     ) {
-                        (Told::Gone, Node::Directory, _) => {
+                        (ContentReply::Gone, Node::Directory, _) => {
                             return Err(bad_answer("a directory that vanished"));
                         }
-                        (Told::Gone, ..) => continue,
-                        (Told::Follows(length), Node::File { .. }, _) => {
+                        (ContentReply::Gone, ..) => continue,
+                        (ContentReply::Follows(length), Node::File { .. }, _) => {
                             let (digest, is_new) = self.store_object(talk, length)?;
                             if is_new && captured.written.len() <= MAX_SYNCED_SINGLY {
                                 captured.written.push(self.object(&digest));
                             }
                             Some((digest, length))
                         }
-                        (Told::Digest(digest), Node::File { .. }, Some(old)) if digest == old.0 => {
+                        (ContentReply::Digest(digest), Node::File { .. }, Some(old))
+                            if digest == old.0 =>
+                        {
                             Some(old)
                         }
-                        (Told::Nothing, Node::Directory | Node::Link(_) | Node::Pipe, _) => None,
+                        (
+                            ContentReply::Nothing,
+                            Node::Directory | Node::Link(_) | Node::Pipe,
+                            _,
+                        ) => None,
                         _ => return Err(bad_answer("an answer that does not fit")),
                     };
                     Record { entry, attributes: answer.attributes, content }
@@ -122,16 +130,16 @@ impl Store {
 }
 
 /// What to ask the guest about an entry, if it may have changed since the `known` record.
-fn question(entry: &Entry, known: Option<&Record>) -> Option<Question> {
+fn question(entry: &Entry, known: Option<&Record>) -> Option<ReadRequest> {
     let content = match (&entry.node, known) {
         (_, Some(known)) if entry.is_untouched_since(&known.entry) => return None,
         (Node::File { size, .. }, _) => {
             let has_same_size = |known: &&Record| matches!(known.entry.node, Node::File { size: old, .. } if old == *size);
-            Ask::Content {
+            WantedContent::Content {
                 unless: known.filter(has_same_size).and_then(|known| Some(known.content?.0)),
             }
         }
-        _ => Ask::Nothing,
+        _ => WantedContent::Nothing,
     };
-    Some(Question { place: entry.place.clone(), content })
+    Some(ReadRequest { place: entry.place.clone(), content })
 }

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use sandbox_domain::Result;
 use sandbox_domain::snapshot::catalogue::Catalogue;
-use sandbox_fs::Locked;
-use sandbox_protocol::changes::hex;
+use sandbox_fs::ReadOnlyDirs;
+use sandbox_fs::hex;
 use sandbox_protocol::snapshots::Digest;
 
 use crate::records::Records;
@@ -20,7 +20,7 @@ impl Store {
     pub fn sweep(&self) -> Result<()> {
         let catalogue = self.catalogue()?;
         if catalogue.snapshots.is_empty() && catalogue.unfinished.is_none() {
-            sandbox_fs::remove_all(&self.dir, Locked::Unlock)
+            sandbox_fs::remove_all(&self.dir, ReadOnlyDirs::Unlock)
                 .map_err(|error| self.failed(error))?;
             // This fails while the task has anything else there.
             let _ = self.dir.parent().map(fs::remove_dir);
@@ -34,7 +34,7 @@ impl Store {
             fs::read_dir(&self.dir)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
         unnamed.retain(|path| {
             ["list", "copy", ROOT_ATTRIBUTES].iter().any(|ending| has_extension(path, ending))
-                && catalogue.held().all(|saved| path.file_stem() != Some(saved.id.as_ref()))
+                && catalogue.in_use().all(|saved| path.file_stem() != Some(saved.id.as_ref()))
         });
         let mut unused = HashSet::new();
         let mut is_known = !self.dir.join(UNSWEPT).exists();
@@ -43,24 +43,24 @@ impl Store {
         }
         if is_known {
             // The newest is likeliest to have the same files.
-            for saved in catalogue.held().rev() {
+            for saved in catalogue.in_use().rev() {
                 if !unused.is_empty() {
                     each_digest(&self.list_of(&saved.id), |digest| _ = unused.remove(&digest))?;
                 }
             }
             unused.iter().try_for_each(|digest| {
-                sandbox_fs::remove_all(&self.object(digest), Locked::Unlock)
+                sandbox_fs::remove_all(&self.object(digest), ReadOnlyDirs::Unlock)
             })?;
         } else {
             self.delete_all_unused(catalogue)?;
             unnamed.push(self.dir.join(UNSWEPT));
         }
-        unnamed.iter().try_for_each(|path| sandbox_fs::remove_all(path, Locked::Unlock))
+        unnamed.iter().try_for_each(|path| sandbox_fs::remove_all(path, ReadOnlyDirs::Unlock))
     }
 
     fn delete_all_unused(&self, catalogue: &Catalogue) -> io::Result<()> {
         let mut used = HashSet::new();
-        for saved in catalogue.held() {
+        for saved in catalogue.in_use() {
             each_digest(&self.list_of(&saved.id), |digest| _ = used.insert(hex(&digest)))?;
         }
         for object in fs::read_dir(self.dir.join(OBJECTS)).into_iter().flatten() {

@@ -4,8 +4,9 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
 
-use sandbox_protocol::changes::hex;
-use sandbox_protocol::snapshots::{Digest, copy_exactly};
+use sandbox_fs::copy_exactly;
+use sandbox_fs::hex;
+use sandbox_protocol::snapshots::Digest;
 
 use crate::store::{CATALOGUE, OBJECTS, Store, damaged};
 

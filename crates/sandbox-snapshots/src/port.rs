@@ -12,7 +12,7 @@ use sandbox_protocol::snapshots::RootScan;
 
 use crate::store::{CATALOGUE, Store, failed, read_catalogue};
 
-type Guest = dyn sandbox_protocol::talk::Guest;
+type Guest = dyn sandbox_protocol::blocking::BlockingGuest;
 
 /// Snapshot stores on the host's disk.
 pub struct DiskStores;
@@ -62,7 +62,7 @@ impl SnapshotStore<Guest> for SharedStore {
     ) -> Result<(u64, Deferred)> {
         let captured = self.0.capture(id, trees, base, guest)?;
         let store = self.0.clone();
-        Ok((captured.size, Box::new(move || store.make_lasting(&captured))))
+        Ok((captured.size, Box::new(move || store.sync_captured(&captured))))
     }
 
     fn stage(
@@ -97,11 +97,11 @@ impl SnapshotStore<Guest> for SharedStore {
         self.0.baseline_of(id)
     }
 
-    fn keep_baseline(&self, id: &str, from: &Path) -> Result<()> {
-        self.0.keep_baseline(id, from)
+    fn save_baseline(&self, id: &str, from: &Path) -> Result<()> {
+        self.0.save_baseline(id, from)
     }
 
-    fn give_baseline(&self, id: &str, to: &Path) -> Result<()> {
-        self.0.give_baseline(id, to)
+    fn restore_baseline(&self, id: &str, to: &Path) -> Result<()> {
+        self.0.restore_baseline(id, to)
     }
 }

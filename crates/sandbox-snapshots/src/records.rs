@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 
-use sandbox_protocol::snapshots::{self, Attributes, Digest, Entry, Place};
+use sandbox_protocol::snapshots::{self, Attributes, Digest, Entry, TreePath};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -41,7 +41,7 @@ impl Records {
     }
 
     /// Takes the record for `place`, if there is one, and skips the earlier ones.
-    pub fn find(&mut self, place: &Place) -> io::Result<Option<Record>> {
+    pub fn find(&mut self, place: &TreePath) -> io::Result<Option<Record>> {
         while let Some(next) = &self.next {
             match next.entry.place.cmp(place) {
                 Ordering::Less => drop(self.take()?),

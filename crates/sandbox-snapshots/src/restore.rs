@@ -5,15 +5,17 @@ use std::collections::HashMap;
 use std::io::{self, Read, Write};
 
 use sandbox_domain::{Error, ErrorKind, Result};
-use sandbox_protocol::snapshots::{self, Action, Ask, Entry, Node, Place, Question, Step, Told};
-use sandbox_protocol::talk::{Guest, Talk};
+use sandbox_protocol::blocking::{BlockingGuest, BlockingRequest};
+use sandbox_protocol::snapshots::{
+    self, Action, ContentReply, Entry, Node, ReadRequest, RewriteStep, TreePath, WantedContent,
+};
 
 use crate::records::{Record, Records};
 use crate::scan::{MAX_BATCH, Trees, bad_answer, next_answer};
 use crate::store::Store;
 
 /// A restore for which the guest has all that it needs, and has changed nothing yet. If this is dropped, it never does.
-pub struct Staged(Box<dyn Talk>);
+pub struct Staged(Box<dyn BlockingRequest>);
 
 impl Staged {
     pub fn commit(mut self) -> Result<()> {
@@ -41,7 +43,7 @@ struct FirstLink {
 struct Restorer<'a> {
     store: &'a Store,
     trees: Trees<'a>,
-    steps: Box<dyn Talk>,
+    steps: Box<dyn BlockingRequest>,
     /// By tree, and by the inode that they had.
     linked: HashMap<(u16, u64), FirstLink>,
 }
@@ -53,7 +55,7 @@ impl Store {
         id: &str,
         trees: &[String],
         mounted: &[String],
-        guest: &dyn Guest,
+        guest: &dyn BlockingGuest,
     ) -> Result<Staged> {
         let stage = || {
             let numbered = (1..).zip(trees).filter(|(_, tree)| !mounted.contains(tree));
@@ -100,7 +102,7 @@ impl Restorer<'_> {
         let mut scan = self.trees.scan(Action::ScanToRewrite)?;
         let mut wanted = records.take()?;
         let mut present = scan.take()?;
-        let (mut batch, mut mount, mut removed) = (Vec::new(), None::<Place>, None::<Place>);
+        let (mut batch, mut mount, mut removed) = (Vec::new(), None::<TreePath>, None::<TreePath>);
         loop {
             let order = match (&wanted, &present) {
                 (None, None) => break,
@@ -133,7 +135,7 @@ impl Restorer<'_> {
             }
         }
         self.batch(batch)?;
-        self.step(&Step::Ready)?;
+        self.step(&RewriteStep::Ready)?;
         self.steps.flush()?;
         if self.steps.read(&mut [0])? == 0 {
             return Err(bad_answer("no sign that it is ready"));
@@ -143,18 +145,21 @@ impl Restorer<'_> {
 
     fn batch(&mut self, batch: Vec<Pair>) -> io::Result<()> {
         let question = |pair| {
-            Some(Question { place: needs_digest(pair)?.place.clone(), content: Ask::Digest })
+            Some(ReadRequest {
+                place: needs_digest(pair)?.place.clone(),
+                content: WantedContent::Digest,
+            })
         };
         let mut answers = self.trees.ask(batch.iter().filter_map(question))?;
         for pair in batch {
             let digest = if needs_digest(&pair).is_some() {
                 next_answer(&mut answers)?.0.content
             } else {
-                Told::Nothing
+                ContentReply::Nothing
             };
             match pair {
                 (Some(record), present) => self.place(record, present, digest)?,
-                (None, Some(present)) => self.step(&Step::Remove(present.place))?,
+                (None, Some(present)) => self.step(&RewriteStep::Remove(present.place))?,
                 (None, None) => {}
             }
         }
@@ -162,12 +167,17 @@ impl Restorer<'_> {
     }
 
     /// Sends the steps that turn `present` into `record`. `digest` is that of the file that is there, if it was asked for.
-    fn place(&mut self, record: Record, present: Option<Entry>, digest: Told) -> io::Result<()> {
+    fn place(
+        &mut self,
+        record: Record,
+        present: Option<Entry>,
+        digest: ContentReply,
+    ) -> io::Result<()> {
         let Record { entry, attributes, content } = record;
         let is_untouched =
             present.as_ref().is_some_and(|present| present.is_untouched_since(&entry));
         let is_same = is_untouched
-            || content.is_some_and(|(wanted, _)| digest == Told::Digest(wanted))
+            || content.is_some_and(|(wanted, _)| digest == ContentReply::Digest(wanted))
             || (content.is_none()
                 && present.as_ref().is_some_and(|present| present.node == entry.node));
         if let Node::File { links: 2.., .. } = entry.node {
@@ -178,7 +188,7 @@ impl Restorer<'_> {
                 {
                     return Ok(());
                 }
-                let link = Step::Link(entry.place, first.path.clone());
+                let link = RewriteStep::Link(entry.place, first.path.clone());
                 self.remove(present)?;
                 return self.step(&link);
             }
@@ -189,23 +199,23 @@ impl Restorer<'_> {
             return Ok(());
         }
         if is_same {
-            return self.step(&Step::Adjust(entry, attributes));
+            return self.step(&RewriteStep::Adjust(entry, attributes));
         }
         self.remove(
             present
                 .filter(|present| present.node == Node::Directory || entry.node == Node::Directory),
         )?;
-        self.step(&Step::Put(entry, attributes, content.map_or(0, |(_, length)| length)))?;
+        self.step(&RewriteStep::Put(entry, attributes, content.map_or(0, |(_, length)| length)))?;
         content.map_or(Ok(()), |(digest, length)| {
             self.store.read_object(&digest, length, &mut self.steps)
         })
     }
 
     fn remove(&mut self, present: Option<Entry>) -> io::Result<()> {
-        present.map_or(Ok(()), |present| self.step(&Step::Remove(present.place)))
+        present.map_or(Ok(()), |present| self.step(&RewriteStep::Remove(present.place)))
     }
 
-    fn step(&mut self, step: &Step) -> io::Result<()> {
+    fn step(&mut self, step: &RewriteStep) -> io::Result<()> {
         snapshots::write(&mut self.steps, step)
     }
 }

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use sandbox_domain::Result;
 use sandbox_fs::unless_absent;
 use sandbox_protocol::Request;
+use sandbox_protocol::blocking::{BlockingGuest, BlockingRequest};
 use sandbox_protocol::snapshots::{self, Action, RootRecord, RootScan};
-use sandbox_protocol::talk::{Guest, Talk};
 
 use crate::records::ListFile;
 use crate::store::Store;
@@ -24,7 +24,12 @@ impl Store {
     }
 
     /// Stores what the guest says of the files in `scan` for the snapshot `id`, and syncs it.
-    pub fn save_root_attributes(&self, id: &str, scan: RootScan, guest: &dyn Guest) -> Result<()> {
+    pub fn save_root_attributes(
+        &self,
+        id: &str,
+        scan: RootScan,
+        guest: &dyn BlockingGuest,
+    ) -> Result<()> {
         let save = || {
             let talk = begin(guest, Action::SaveRootAttributes(scan))?;
             let mut records = io::Read::take(talk, MAX_LIST_SIZE);
@@ -43,7 +48,7 @@ impl Store {
     }
 
     /// Has the guest of a sandbox that starts from the snapshot `id` set them again. A snapshot may have none.
-    pub fn restore_root_attributes(&self, id: &str, guest: &dyn Guest) -> Result<()> {
+    pub fn restore_root_attributes(&self, id: &str, guest: &dyn BlockingGuest) -> Result<()> {
         let restore = || {
             let list = unless_absent(ListFile::open(&self.root_attributes_of(id)))?;
             let Some(mut list) = list else { return Ok(()) };
@@ -57,6 +62,6 @@ impl Store {
     }
 }
 
-fn begin(guest: &dyn Guest, action: Action) -> io::Result<Box<dyn Talk>> {
+fn begin(guest: &dyn BlockingGuest, action: Action) -> io::Result<Box<dyn BlockingRequest>> {
     guest.begin(Request::Trees { trees: Vec::new(), action })
 }

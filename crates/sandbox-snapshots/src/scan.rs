@@ -4,8 +4,10 @@ use std::io;
 
 use sandbox_domain::{Error, ErrorKind};
 use sandbox_protocol::Request;
-use sandbox_protocol::snapshots::{self, Action, Answer, Entry, MAX_PATH, Node, Place, Question};
-use sandbox_protocol::talk::{Guest, Talk};
+use sandbox_protocol::blocking::{BlockingGuest, BlockingRequest};
+use sandbox_protocol::snapshots::{
+    self, Action, Entry, MAX_PATH, Node, ReadReply, ReadRequest, TreePath,
+};
 
 /// So many paths are dealt with at a time, which bounds the memory.
 pub const MAX_BATCH: usize = 4096;
@@ -13,12 +15,12 @@ const MAX_PATHS: u64 = 20_000_000;
 
 /// Some directories of a sandbox, and the guest that reaches them.
 pub struct Trees<'a> {
-    pub guest: &'a dyn Guest,
+    pub guest: &'a dyn BlockingGuest,
     pub names: &'a [String],
 }
 
 impl Trees<'_> {
-    pub fn begin(&self, action: Action) -> io::Result<Box<dyn Talk>> {
+    pub fn begin(&self, action: Action) -> io::Result<Box<dyn BlockingRequest>> {
         let trees = [snapshots::SHELL_STATE.to_owned()]
             .into_iter()
             .chain(self.names.iter().cloned())
@@ -39,8 +41,8 @@ impl Trees<'_> {
     /// Sends the questions, whose answers are read with [`next_answer`]. `None` if there is no question.
     pub fn ask(
         &self,
-        questions: impl Iterator<Item = Question>,
-    ) -> io::Result<Option<Box<dyn Talk>>> {
+        questions: impl Iterator<Item = ReadRequest>,
+    ) -> io::Result<Option<Box<dyn BlockingRequest>>> {
         let mut questions = questions.peekable();
         if questions.peek().is_none() {
             return Ok(None);
@@ -51,18 +53,20 @@ impl Trees<'_> {
     }
 }
 
-pub fn next_answer(talk: &mut Option<Box<dyn Talk>>) -> io::Result<(Answer, &mut Box<dyn Talk>)> {
+pub fn next_answer(
+    talk: &mut Option<Box<dyn BlockingRequest>>,
+) -> io::Result<(ReadReply, &mut Box<dyn BlockingRequest>)> {
     let talk = talk.as_mut().ok_or_else(|| bad_answer("no answer"))?;
     Ok((snapshots::read(talk)?.ok_or_else(|| bad_answer("too few answers"))?, talk))
 }
 
 /// A guest's list of its files. It is checked to be a tree, so that no path leads through a link.
 pub struct Scan {
-    talk: Box<dyn Talk>,
+    talk: Box<dyn BlockingRequest>,
     trees: usize,
     /// The length of the path of each directory that holds the last entry, or is it.
     dirs: Vec<usize>,
-    last: Option<Place>,
+    last: Option<TreePath>,
     count: u64,
 }
 
@@ -96,7 +100,7 @@ impl Scan {
         Ok(Some(entry))
     }
 
-    fn is_next_in_its_directory(&mut self, place: &Place) -> bool {
+    fn is_next_in_its_directory(&mut self, place: &TreePath) -> bool {
         let Some(last) = &self.last else { return false };
         let end = place.path.iter().rposition(|byte| *byte == b'/');
         let (dir, name) = end

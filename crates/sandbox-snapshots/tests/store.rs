@@ -5,10 +5,10 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use sandbox_protocol::Request;
+use sandbox_protocol::blocking::{BlockingGuest, BlockingRequest};
 use sandbox_protocol::snapshots::{
-    self, Action, Answer, Entry, Node, Place, RootRecord, Step, Told,
+    self, Action, ContentReply, Entry, Node, ReadReply, RewriteStep, RootRecord, TreePath,
 };
-use sandbox_protocol::talk::{Guest, Talk};
 use sandbox_snapshots::{Access, Store};
 
 /// It lists these, has nothing more to say of any, and keeps the steps that it is sent.
@@ -17,12 +17,12 @@ struct Listing(Vec<(u16, &'static str, Node)>, Arc<Mutex<Vec<u8>>>);
 
 struct Canned(Cursor<Vec<u8>>, Arc<Mutex<Vec<u8>>>);
 
-impl Guest for Listing {
-    fn begin(&self, request: Request) -> io::Result<Box<dyn Talk>> {
+impl BlockingGuest for Listing {
+    fn begin(&self, request: Request) -> io::Result<Box<dyn BlockingRequest>> {
         let Request::Trees { action, .. } = request else { panic!("{request:?}") };
         let mut output = Vec::new();
         for (tree, path, node) in self.0.iter().cloned() {
-            let place = Place { tree, path: path.into() };
+            let place = TreePath { tree, path: path.into() };
             let entry = Entry {
                 place,
                 node,
@@ -36,7 +36,7 @@ impl Guest for Listing {
                 Action::Scan | Action::ScanToRewrite => snapshots::write(&mut output, &entry)?,
                 _ => snapshots::write(
                     &mut output,
-                    &Answer { attributes: Vec::new(), content: Told::Nothing },
+                    &ReadReply { attributes: Vec::new(), content: ContentReply::Nothing },
                 )?,
             }
         }
@@ -44,7 +44,7 @@ impl Guest for Listing {
     }
 }
 
-impl Talk for Canned {
+impl BlockingRequest for Canned {
     fn end_input(&mut self) -> io::Result<()> {
         Ok(())
     }
@@ -117,7 +117,7 @@ fn a_snapshot_of_format_1_is_put_back_whole() {
     let mut sent = &sent[..];
     while let Some(step) = snapshots::read(&mut sent).unwrap() {
         match step {
-            Step::Put(entry, attributes, length) => {
+            RewriteStep::Put(entry, attributes, length) => {
                 let content = sent.split_off(..length as usize).unwrap();
                 let (path, end) = (
                     entry.place.path.escape_ascii(),
@@ -131,7 +131,7 @@ fn a_snapshot_of_format_1_is_put_back_whole() {
                     attributes.len()
                 ));
             }
-            Step::Link(place, to) => {
+            RewriteStep::Link(place, to) => {
                 told.push(format!("{} = {}", place.path.escape_ascii(), to.escape_ascii()))
             }
             _ => {}

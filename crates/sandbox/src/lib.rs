@@ -81,6 +81,6 @@ pub mod internal {
         for_sample, read_script, with_default, with_gate_command, with_helper, with_value,
         with_wording,
     };
-    pub use crate::summary::{Surroundings, surroundings};
+    pub use crate::summary::{TaskSummary, summary};
     pub use crate::tools::output::clip;
 }

@@ -7,7 +7,7 @@ use sandbox_domain::network::policy::Policy;
 use sandbox_domain::plan::hardening::Measure;
 use sandbox_domain::plan::{Plan, Root, RunAs};
 use sandbox_domain::runtime::capabilities::Capabilities;
-use sandbox_domain::runtime::selection::none_works;
+use sandbox_domain::runtime::selection::all_failed;
 use sandbox_domain::settings::environment::EnvName;
 use sandbox_domain::settings::{Choices, Network, Runtime};
 use sandbox_domain::state::record::CreationMetadata;
@@ -64,8 +64,8 @@ impl Manager {
 
     /// The network's rules as this call would leave them. Stored ones count only if there was a `previous` sandbox.
     pub(crate) async fn rules(&self, previous: Option<&CreationMetadata>) -> Result<Policy> {
-        let stored = self.task.access().await?.filter(|_| previous.is_some());
-        Ok(stored.unwrap_or_default().adapted_to(&self.task.context().call.asked).present)
+        let stored = self.task.stored_rules().await?.filter(|_| previous.is_some());
+        Ok(stored.unwrap_or_default().adapted_to(&self.task.context().call.rules).present)
     }
 
     /// Describes the sandbox that these settings would create. It needs no engine, so it assumes
@@ -73,7 +73,7 @@ impl Manager {
     pub async fn plan(&self) -> Result<Preview> {
         let call = &self.task.context().call;
         let Inherited { previous, choices, runtime } = self.inherited().await?;
-        let runtime = runtime.ok_or_else(|| none_works(Vec::new()))?;
+        let runtime = runtime.ok_or_else(|| all_failed(Vec::new()))?;
         let traits = self.task.context().traits_of(runtime).ok_or_else(|| not_built(runtime))?;
         let plan = self.task.plan(choices, previous.as_ref(), &Capabilities::at_best(&traits))?;
         let mut items = describe(&plan);
@@ -124,7 +124,7 @@ fn describe(plan: &Plan) -> Vec<Item> {
         _ => add("user", "the image's, or root".into(), &origin("host_user")),
     }
     add("network", plan.network.to_string(), &origin("network"));
-    for (key, value) in plan.limits.as_settings().shown() {
+    for (key, value) in plan.limits.as_settings().display_values() {
         add("limit", format!("{key} = {value}"), &origin(key));
     }
     if plan.settings.max_lifetime.limit().is_some() {
@@ -222,6 +222,6 @@ fn quoted(word: &str) -> String {
         return word.into();
     }
     let mut quoted = Vec::new();
-    sandbox_protocol::shell_quote(word.as_bytes(), &mut quoted);
+    sandbox_domain::session::quote::shell_quote(word.as_bytes(), &mut quoted);
     String::from_utf8_lossy(&quoted).into()
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use rustix::process::{Resource, getrlimit};
-use sandbox_core::{Destination, Relay, Task};
+use sandbox_core::{Relay, SandboxAddress, Task};
 use sandbox_domain::Result;
 use sandbox_domain::ports::{Locks, Stream};
 use sandbox_domain::state::identity::{Identity, digest};
@@ -48,13 +48,13 @@ fn inherited_limits() -> String {
 
 #[async_trait]
 impl Relay for LocalRelay {
-    async fn connect(&self) -> Option<(Destination, Stream)> {
+    async fn connect(&self) -> Option<(SandboxAddress, Stream)> {
         let mut stream = sockets::connect(&self.host.state_dir.join(DIR), &self.socket()).await?;
         let destination = sockets::read_line(&mut stream).await?;
         Some((destination, Box::pin(stream.compat())))
     }
 
-    fn offer(&self, destination: Destination) {
+    fn offer(&self, destination: SandboxAddress) {
         // Under a limit on CPU time, a relay would use that up, and die with other callers' commands.
         if getrlimit(Resource::Cpu).current.is_none() {
             let work = Work::Relay { socket: self.socket(), destination: Box::new(destination) };
@@ -68,10 +68,10 @@ pub async fn serve(
     task: &Task,
     host: &LocalHost,
     socket: &str,
-    destination: &Destination,
+    destination: &SandboxAddress,
 ) -> Result<()> {
     let Some(_lock) = host.try_lock(&format!("relay-{socket}"))? else { return Ok(()) };
-    let upstream = task.upstream(destination).await?;
+    let upstream = task.connect_for_relay(destination).await?;
     let (listener, address) = sockets::listen(&host.private_dir(DIR)?, socket)?;
     let greeting = serde_json::json!(destination).to_string() + "\n";
     tracing::info!(id = destination.id, "the relay has started");

@@ -12,7 +12,7 @@ use crate::Manager;
 use crate::preview::Inherited;
 
 /// What a model should know of its sandbox before its first call.
-pub struct Surroundings {
+pub struct TaskSummary {
     /// The sandbox's image. `None` on the host's system directories.
     pub image: Option<String>,
     /// The directory in which commands start. `None` where only the image knows it.
@@ -30,18 +30,18 @@ pub struct Surroundings {
 }
 
 /// Summarises the task that `manager` acts on.
-pub async fn surroundings(manager: &Manager) -> Result<Surroundings> {
+pub async fn summary(manager: &Manager) -> Result<TaskSummary> {
     let context = manager.task.context();
     let Inherited { previous, mut choices, runtime } = manager.inherited().await?;
     if let Some(traits) = runtime.and_then(|runtime| context.traits_of(runtime)) {
-        selection::give_up_implied(&mut choices, &traits);
+        selection::drop_unsupported_defaults(&mut choices, &traits);
     }
     let kept = previous.as_ref().map(CreationMetadata::kept_defaults).unwrap_or_default();
     let settings = choices.given.or(kept).filled();
     let is_closed = settings.network == Network::Off;
     let rules = manager.rules(previous.as_ref()).await?;
     let workspace = (settings.layout != LayoutKind::Image).then(|| WORKSPACE.into());
-    Ok(Surroundings {
+    Ok(TaskSummary {
         dir: context.call.cwd.clone().or(workspace),
         is_mounted: settings.mount_cwd.dir().is_some(),
         is_a_copy: settings.copy_cwd.dir().is_some(),

@@ -46,7 +46,7 @@ impl PausedChild {
         // An intermediate process that exits at once hands the sandbox to init, so it is no child of the caller's.
         let Some(intermediate) = clone(0)? else {
             drop(socket);
-            sandbox_engine::rlimits::shed();
+            sandbox_engine::rlimits::reset();
             let pid_or_errno =
                 match clone(NAMESPACES | if own_network { libc::CLONE_NEWNET } else { 0 }) {
                     Ok(None) => run_steps(script, &theirs),

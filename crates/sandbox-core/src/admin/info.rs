@@ -65,7 +65,7 @@ impl Info {
         let takes_kube_settings = traits.is_some_and(|traits| traits.takes_kube_settings);
         let effective = metadata.effective();
         let is_relevant = |setting: &Setting| takes_kube_settings || !setting.is(Tag::Cluster);
-        let mut settings = Given::from(effective.clone()).only(is_relevant).shown();
+        let mut settings = Given::from(effective.clone()).only(is_relevant).display_values();
         for (key, value) in &mut settings {
             if Setting::named(key).is_some_and(|setting| setting.is(Tag::Sensitive))
                 && value != "[]"
@@ -73,7 +73,7 @@ impl Info {
                 *value = "(hidden)".into();
             }
         }
-        let limits = Limits::wanted(&effective).as_settings().shown().into_iter();
+        let limits = Limits::wanted(&effective).as_settings().display_values().into_iter();
         let is_enforced = |key| metadata.unenforced.iter().all(|unenforced| unenforced != key);
         Self {
             task: metadata.task.as_str().into(),

@@ -12,14 +12,14 @@ use sandbox_domain::settings::Network;
 use sandbox_domain::state::record::Record;
 use sandbox_domain::working_copy::marker::CopyMarker;
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
-use sandbox_protocol::talk::Guest;
+use sandbox_protocol::blocking::BlockingGuest;
 use sandbox_protocol::{Ending, Exec, Link, Reply, Request, Share, Survey, Welcome};
 use tokio::time::timeout;
 
 use super::request::{GREETING_TIMEOUT, ask, ask_within};
 use crate::context::Context;
 use crate::logging;
-use crate::ports::Destination;
+use crate::ports::SandboxAddress;
 use crate::runtime::select;
 
 /// How long a sandbox may stay frozen, as it is while a snapshot is saved. Its link fails sooner if it falls silent.
@@ -58,7 +58,7 @@ pub enum WorkingCopy {
     /// Its marker and its baseline are in the task's directory.
     Stored,
     /// A private sandbox's, whose marker and baseline last as long as the handle.
-    Temporary(CopyMarker, Arc<Mutex<Box<dyn Baseline<dyn Guest>>>>),
+    Temporary(CopyMarker, Arc<Mutex<Box<dyn Baseline<dyn BlockingGuest>>>>),
 }
 
 impl Attachment {
@@ -88,8 +88,8 @@ impl Attachment {
     }
 
     /// Says which sandbox this is, for a relay or a gate.
-    pub fn address(&self) -> Destination {
-        Destination { id: self.id.clone(), record: self.record.clone() }
+    pub fn address(&self) -> SandboxAddress {
+        SandboxAddress { id: self.id.clone(), record: self.record.clone() }
     }
 
     /// The sandbox's engine, which is reached only now if the link goes through a relay.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sandbox_domain::{Error, Result};
-use sandbox_protocol::talk::{Guest, Talk};
+use sandbox_protocol::blocking::{BlockingGuest, BlockingRequest};
 use sandbox_protocol::{Channel, Input, Link, LinkError, MAX_PAYLOAD, Packet, Reply, Request};
 use tokio::runtime::Handle;
 use tokio::time::timeout;
@@ -42,13 +42,13 @@ impl BlockingRunner {
     }
 
     /// The guest alone, for work that needs two sandboxes.
-    pub fn guest(&self) -> impl Guest + Send + use<> {
+    pub fn guest(&self) -> impl BlockingGuest + Send + use<> {
         self.0.clone()
     }
 
     pub async fn run<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&(dyn Guest + 'static)) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&(dyn BlockingGuest + 'static)) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let guest = self.0.clone();
         blocking(move || work(&guest)).await
@@ -104,8 +104,8 @@ impl GuestLink {
     }
 }
 
-impl Guest for GuestLink {
-    fn begin(&self, request: Request) -> io::Result<Box<dyn Talk>> {
+impl BlockingGuest for GuestLink {
+    fn begin(&self, request: Request) -> io::Result<Box<dyn BlockingRequest>> {
         let channel = self.wait(open(&self.link, &request))?;
         let (unsent, unread) = Default::default();
         Ok(Box::new(OpenRequest { guest: self.clone(), channel, unsent, unread, is_done: false }))
@@ -132,7 +132,7 @@ impl OpenRequest {
     }
 }
 
-impl Talk for OpenRequest {
+impl BlockingRequest for OpenRequest {
     fn end_input(&mut self) -> io::Result<()> {
         self.flush()?;
         // Whatever became of it, reading will tell.

@@ -14,7 +14,7 @@ use tokio_util::compat::FuturesAsyncReadCompatExt;
 use super::errors::lost;
 use super::request::greet;
 use crate::context::Context;
-use crate::ports::Destination;
+use crate::ports::SandboxAddress;
 use crate::runtime::select;
 
 /// How often the link is checked: longer than it ever goes without a ping. Checks are counted, so a host's sleep does not end it.
@@ -26,10 +26,10 @@ const MAX_MISSED_CHECKS: u32 = 2;
 pub struct RelayLink(Link);
 
 impl RelayLink {
-    pub(crate) async fn connect(context: &Context, destination: &Destination) -> Result<Self> {
-        let engine = select::recorded_engine(context, &destination.record).await?;
-        let link = Link::client(engine.connect(&destination.id).await?.compat());
-        if Some(greet(&link, false).await.map_err(lost)?.boot) != destination.record.boot {
+    pub(crate) async fn connect(context: &Context, address: &SandboxAddress) -> Result<Self> {
+        let engine = select::recorded_engine(context, &address.record).await?;
+        let link = Link::client(engine.connect(&address.id).await?.compat());
+        if Some(greet(&link, false).await.map_err(lost)?.boot) != address.record.boot {
             return Err(lost(LinkError::Ended("it has been started again".into())));
         }
         Ok(Self(link))

@@ -9,7 +9,7 @@ use tokio_util::compat::FuturesAsyncReadCompatExt;
 use super::attachment::Attachment;
 use super::request::greet;
 use crate::context::Context;
-use crate::ports::Destination;
+use crate::ports::SandboxAddress;
 use crate::state::records;
 
 /// How long to wait for a guest before asking the engine, since the sandbox may be paused.
@@ -20,7 +20,7 @@ pub async fn through_relay(context: &Context) -> Option<Attachment> {
     let attach = async {
         // Only the engine knows whether the image's tag has moved.
         let relay = context.relay.as_ref().filter(|_| !context.call.recreate)?;
-        let (Destination { id, record }, stream) = relay.connect().await?;
+        let (SandboxAddress { id, record }, stream) = relay.connect().await?;
         let seen = records::load_state(context).ok()?.seen?;
         if context.drift_check(false).judge(&record.metadata) != Ok(DriftVerdict::Keep) {
             return None;

@@ -141,7 +141,8 @@ pub async fn first_start(
     let outcome = start::start(context, engine, sandbox, options, mounts).await;
     let result = match outcome {
         Ok(StartOutcome::Answered(attachment)) => {
-            let unenforced = limits::judge_lacking(&sandbox.metadata, &attachment.seen.unenforced);
+            let unenforced =
+                limits::check_unenforced(&sandbox.metadata, &attachment.seen.unenforced);
             match attachment.require_shell().and(unenforced) {
                 Ok(notices) => {
                     mounts.notices.extend(notices);

@@ -33,7 +33,7 @@ pub async fn engine_of_task(context: &Context) -> Result<Arc<dyn Engine>> {
             let search = async {
                 let engine = select::reach(context, runtime, settings, None).await?;
                 let found = long_lived(context, &*engine).await?;
-                Ok::<_, Error>(found.iter().any(ManagedSandbox::is_the_tasks).then_some(engine))
+                Ok::<_, Error>(found.iter().any(ManagedSandbox::is_long_lived).then_some(engine))
             };
             match search.await {
                 Ok(Some(engine)) => return Ok(engine),

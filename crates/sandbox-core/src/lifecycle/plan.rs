@@ -11,7 +11,7 @@ use sandbox_domain::mounts::layout::{
 };
 use sandbox_domain::mounts::worktrees;
 use sandbox_domain::plan::{Plan, PlanInputs, Root};
-use sandbox_domain::ports::{Engine, PathVetting};
+use sandbox_domain::ports::{Engine, PathChecks};
 use sandbox_domain::runtime::capabilities::{Capabilities, ImageFacts, RawFlags};
 use sandbox_domain::runtime::hardware::{Cpu, Platform};
 use sandbox_domain::runtime::selection;
@@ -77,7 +77,7 @@ pub fn preview(
     predecessor: Option<&CreationMetadata>,
     runtime: &Capabilities,
 ) -> Result<Plan> {
-    selection::give_up_implied(&mut choices, &runtime.traits);
+    selection::drop_unsupported_defaults(&mut choices, &runtime.traits);
     let facts = local_facts(context, &choices, predecessor)?;
     build(context, &context.identity, &choices, &facts, runtime)
 }
@@ -88,7 +88,7 @@ fn local_facts(
     choices: &Choices,
     predecessor: Option<&CreationMetadata>,
 ) -> Result<PlanFacts> {
-    let protected = context.call.guarded.clone().with_those_of(predecessor);
+    let protected = context.call.protected.clone().including_those_of(predecessor);
     Ok(PlanFacts {
         host: host_facts(context, choices, &protected)?,
         protected,
@@ -99,7 +99,8 @@ fn local_facts(
 
 /// The guest's executable: that of the `guest_path` setting, or else the host's usual one.
 pub fn guest_program(context: &Context, settings: &Given) -> Result<Cow<'static, [u8]>> {
-    let path = settings.guest_path.as_ref().map(|path| paths::vet(context, path, PathUse::Copy));
+    let path =
+        settings.guest_path.as_ref().map(|path| paths::safe_path(context, path, PathUse::Copy));
     context.host.guest(path.transpose()?.as_ref())
 }
 
@@ -141,8 +142,8 @@ pub async fn prepare(
 ) -> Result<Preparation> {
     let base = origin.as_ref().and_then(|origin| Some(origin.root.as_ref()?.base.clone()));
     selection::check_archive(&choices.given, &engine.traits())?;
-    selection::give_up_implied(&mut choices, &engine.traits());
-    let fallback = selection::stand_in(&mut choices.given, &engine.traits());
+    selection::drop_unsupported_defaults(&mut choices, &engine.traits());
+    let fallback = selection::announce_fallback(&mut choices.given, &engine.traits());
     let given = &choices.given;
     let (runtime, image) = tokio::join!(engine.probe(), describe(&*engine, given, base.as_deref()));
     let mut runtime = runtime?;
@@ -159,8 +160,8 @@ pub async fn prepare(
     let plan_for = |facts: &PlanFacts, runtime: &Capabilities| {
         let mut plan = build(context, &context.identity_on(&*engine), &choices, facts, runtime)?;
         plan.notices.splice(0..0, fallback.clone());
-        if runtime.sharing.has_as_it_is(&facts.host.state_dir) {
-            plan.use_stand_ins(&runtime.traits, &facts.host.state_dir);
+        if runtime.sharing.shares_at_same_path(&facts.host.state_dir) {
+            plan.use_optional_links(&runtime.traits, &facts.host.state_dir);
         }
         Ok::<_, Error>(plan)
     };
@@ -195,9 +196,11 @@ fn host_facts(
     protected: &ProtectedPaths,
 ) -> Result<HostFacts> {
     let Context { host, call, .. } = context;
-    let mut traces = call.followed.clone();
+    let mut traces = call.path_traces.clone();
     paths::add_unnoted_dirs(context, &mut traces)?;
-    traces.iter().try_for_each(|trace| trace.vet(PathUse::Mount, host.state_dir()).map(drop))?;
+    traces
+        .iter()
+        .try_for_each(|trace| trace.safe_path(PathUse::Mount, host.state_dir()).map(drop))?;
     let settings = choices.given.clone().filled();
     let mut wanted = paths_to_inspect(&settings, protected);
     let (mut worktree, mut owner_of_cwd) = (None, None);

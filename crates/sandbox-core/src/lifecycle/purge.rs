@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use sandbox_domain::lifecycle::remove::{EMPTIED_AT, Removal, emptier};
+use sandbox_domain::lifecycle::remove::{PURGE_TARGET, Removal, purge_settings};
 use sandbox_domain::session::history;
 use sandbox_domain::settings::Given;
 use sandbox_domain::{Error, ErrorKind, Result};
@@ -42,7 +42,7 @@ async fn purge(context: &Context) -> Result<bool> {
     if let Err(error) = context.snapshots.delete_catalogue(&store::dir(context)) {
         tracing::debug!(%error, "the catalogue goes with its directory");
     }
-    store::discard_images(context, snapshots.held().cloned().collect()).await;
+    store::discard_images(context, snapshots.in_use().cloned().collect()).await;
     delete_dir(context, &dir, &made_with.given).await?;
     records::save_tombstone(context, &lock, None).await?;
     let had_history = delete_history(context).await?;
@@ -78,12 +78,12 @@ async fn delete_dir(context: &Context, dir: &Path, made_with: &Given) -> Result<
 
 /// Empties `dir` as root in a helper sandbox, since only a sandbox's root may be able to delete what one created.
 async fn empty_from_inside(context: &Context, dir: &Path, made_with: &Given) -> Result<()> {
-    let helper = context.for_helper(emptier(dir, made_with)?.into());
+    let helper = context.for_helper(purge_settings(dir, made_with)?.into());
     let sandbox = Sandbox::open(helper, IfAbsent::Create).await?;
     let files = sandbox.files().user("0");
     let emptied = async {
-        for entry in files.list(EMPTIED_AT).await? {
-            files.remove_all(&format!("{EMPTIED_AT}/{}", entry.name())).await?;
+        for entry in files.list(PURGE_TARGET).await? {
+            files.remove_all(&format!("{PURGE_TARGET}/{}", entry.name())).await?;
         }
         Ok(())
     };

@@ -88,7 +88,7 @@ async fn reap_volumes(
 ) {
     let identity = context.identity_on(engine);
     let Some(volumes) = engine.volumes() else { return };
-    let orphans = match volumes.strays(&identity.owner_selector()).await {
+    let orphans = match volumes.orphans(&identity.owner_selector()).await {
         Ok(orphans) => orphans,
         Err(error) => return reaped.failures.push(error),
     };
@@ -99,7 +99,7 @@ async fn reap_volumes(
         {
             continue;
         }
-        match if dry_run { Ok(true) } else { volumes.remove_stray(&volume.name).await } {
+        match if dry_run { Ok(true) } else { volumes.remove_orphan(&volume.name).await } {
             Ok(true) => reaped.volumes.push(volume.name),
             Ok(false) => {}
             Err(error) => reaped.failures.push(error.within(&volume.name)),
@@ -122,7 +122,7 @@ async fn reap_one(
     // It may have run since it was listed. Should it start even now, the engine refuses.
     let Some(instance) = engine.inspect(&sandbox.instance.id).await? else { return Ok(false) };
     let current = ManagedSandbox { instance, metadata: sandbox.metadata.clone() };
-    let due = policy.judge(&current, context.host.now()) == ReapVerdict::Take;
+    let due = policy.judge(&current, context.host.now()) == ReapVerdict::Remove;
     tracing::info!(sandbox = sandbox.instance.name, due, dry_run, "looked at a stopped sandbox");
     Ok(due && (dry_run || engine.remove(&sandbox.instance.id, false).await?))
 }

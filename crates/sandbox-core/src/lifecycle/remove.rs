@@ -86,7 +86,7 @@ pub async fn remove_task(context: &Context, removal: Removal) -> Result<Removed>
         any = true;
     }
     if !any && let Some(processes) = engine.processes() {
-        any = processes.make_way(&context.identity.name()).await?;
+        any = processes.remove_unlisted(&context.identity.name()).await?;
     }
     if last.as_ref().is_some_and(|last| !last.metadata.effective().persistent) {
         delete_baseline(context).await?;
@@ -121,11 +121,11 @@ pub async fn purge_volumes(context: &Context, _: &TaskLock, engine: &dyn Engine)
     let Some(volumes) = engine.volumes() else { return Ok(()) };
     let identity = context.identity_on(engine);
     volumes.purge(&identity.name()).await?;
-    for volume in volumes.strays(&identity.selector()).await? {
+    for volume in volumes.orphans(&identity.selector()).await? {
         if origin(&volume, &identity).is_some_and(|metadata| {
             metadata.profile == identity.profile && metadata.task == identity.task
         }) {
-            volumes.remove_stray(&volume.name).await?;
+            volumes.remove_orphan(&volume.name).await?;
         }
     }
     Ok(())

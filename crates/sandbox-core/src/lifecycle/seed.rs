@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use sandbox_domain::mounts::directories::{DURABLE, filled_at, task_dir};
+use sandbox_domain::mounts::directories::{DURABLE, seed_target, task_dir};
 use sandbox_domain::mounts::host_paths::PathUse;
 use sandbox_domain::mounts::mount::{Mount, MountSource};
 use sandbox_domain::plan::Plan;
@@ -31,12 +31,12 @@ pub async fn contents_of(
 ) -> Result<ImageContents> {
     let Context { host, call, .. } = context;
     let file = call.cache_dir.as_ref().map(|dir| dir.join(ImageContents::cache_file(&image.key())));
-    let file = file.and_then(|file| paths::vet(context, &file, PathUse::Mount).ok());
+    let file = file.and_then(|file| paths::safe_path(context, &file, PathUse::Mount).ok());
     let cached = file.as_ref().and_then(|file| host.read_small(file.as_path()));
     if let Some(contents) = cached.and_then(|bytes| ImageContents::decode(&bytes, &image.key())) {
         return Ok(contents);
     }
-    let contents = images.look_into(&source_helper(plan), image).await?;
+    let contents = images.survey_image(&source_helper(plan), image).await?;
     if let Some(file) = file
         && let Err(error) = host.write_small(&file, &contents.encode(&image.key()))
     {
@@ -77,13 +77,15 @@ pub async fn fill_durable(
             MountSource::DurableDirectory(_) => MountSource::DurableDirectory(dir.clone()),
             volume => volume.clone(),
         };
-        mounts.push(Mount { target: filled_at(&mount.target), source, ..(*mount).clone() });
+        mounts.push(Mount { target: seed_target(&mount.target), source, ..(*mount).clone() });
     }
     // Under these names, the next try clears away the helpers of one that was killed.
     let request = ImageCopy {
         seeds: &seeds,
-        source: plan.helper(format!("{task}-from"), Vec::new()),
-        destination: CopyDestination::Durable(Box::new(plan.helper(format!("{task}-to"), mounts))),
+        source: plan.helper_container(format!("{task}-from"), Vec::new()),
+        destination: CopyDestination::Durable(Box::new(
+            plan.helper_container(format!("{task}-to"), mounts),
+        )),
     };
     images.copy(&request, context.call.progress.clone()).await?;
     for PendingCopy { mount, dir } in &pending {
@@ -151,5 +153,8 @@ async fn lock_dirs(context: &Context, task: &str) -> Result<Lock> {
 
 /// Plans a helper container to read the image from, with a name that no other caller has.
 fn source_helper(plan: &Plan) -> Plan {
-    plan.helper(format!("{}-{}-from", plan.identity.name(), plan.metadata.incarnation), Vec::new())
+    plan.helper_container(
+        format!("{}-{}-from", plan.identity.name(), plan.metadata.incarnation),
+        Vec::new(),
+    )
 }

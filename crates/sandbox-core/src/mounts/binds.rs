@@ -65,7 +65,7 @@ pub fn prepare(
     for bind in binds {
         let is_looked_up =
             !traits.mounts_open_files && !bind.hidden && bind.role != BindRole::Durable;
-        let times = if is_looked_up { host.times_of_change(&bind.real)? } else { Vec::new() };
+        let times = if is_looked_up { host.change_times(&bind.real)? } else { Vec::new() };
         prepared.times.push(times);
     }
     for (bind, now) in binds.iter().zip(traces(context, binds)?) {
@@ -81,18 +81,18 @@ pub fn prepare(
                 host.make_empty(&bind.real, PathKind::Directory)?;
                 file = host.identify(&bind.real)?;
             }
-            BindAction::DoWithout(notice) => {
+            BindAction::LeaveEmpty(notice) => {
                 source = None;
                 prepared.without.push(bind.target.clone());
                 prepared.notices.push(notice);
             }
         }
         if let Some(link) =
-            bind.stand_in(host.state_dir()).filter(|_| metadata.has_stand_ins(traits))
+            bind.optional_link(host.state_dir()).filter(|_| metadata.has_optional_links(traits))
         {
             host.point_link(&link, source, bind.kind.unwrap_or(PathKind::Directory))?;
         }
-        prepared.mounted.push(MountedBind { bind: bind.clone(), file, sound: true });
+        prepared.mounted.push(MountedBind { bind: bind.clone(), file, is_verified: true });
     }
     Ok(prepared)
 }
@@ -110,7 +110,7 @@ pub fn possibly_swapped(
             mounted.file = context.host.identify(real)?;
         } else if !before.is_empty()
             && !prepared.without.contains(target)
-            && may_have_been_swapped(before, &context.host.times_of_change(real)?)
+            && may_have_been_swapped(before, &context.host.change_times(real)?)
         {
             suspect.push(mounted.clone());
         }
@@ -125,10 +125,10 @@ pub fn observe(
     inside: &[Option<(u64, u64)>],
 ) -> Result<Vec<MountedBind>> {
     let observe = |(index, (bind, now)): (usize, (&Bind, PathTrace))| {
-        let sound = bind.at_start(&now, context.host.state_dir()) == Ok(BindAction::Mount);
-        let mounted = MountedBind { bind: bind.clone(), file: now.file(), sound };
+        let is_verified = bind.at_start(&now, context.host.state_dir()) == Ok(BindAction::Mount);
+        let mounted = MountedBind { bind: bind.clone(), file: now.file(), is_verified };
         let is_refuted = mounted.is_refuted_by(inside.get(index).copied().flatten());
-        MountedBind { sound: sound && !is_refuted, ..mounted }
+        MountedBind { is_verified: is_verified && !is_refuted, ..mounted }
     };
     Ok(binds.iter().zip(traces(context, binds)?).enumerate().map(observe).collect())
 }
@@ -141,7 +141,7 @@ pub fn find_stale<'m>(
     let mut stale = Vec::new();
     for mounted in mounted {
         let now = context.host.identify(&mounted.bind.named)?;
-        if !mounted.holds(now) {
+        if !mounted.is_unchanged(now) {
             stale.push((mounted, now.is_none()));
         }
     }

@@ -6,16 +6,16 @@ use sandbox_domain::Result;
 use sandbox_domain::mounts::binds::{Bind, BindRole};
 use sandbox_domain::mounts::host_paths::{PathKind, PathTrace, PathUse, SafePath};
 use sandbox_domain::mounts::layout::writable_sources;
-use sandbox_domain::ports::PathVetting;
+use sandbox_domain::ports::PathChecks;
 use sandbox_domain::state::record::{CreationMetadata, Record};
 
 use crate::context::Context;
 
 /// Resolves an absolute path, and refuses it if a link that a sandbox could have made is unsafe for `purpose`.
-pub fn vet(context: &Context, path: &Path, purpose: PathUse) -> Result<SafePath> {
+pub fn safe_path(context: &Context, path: &Path, purpose: PathUse) -> Result<SafePath> {
     let mut traces = [context.host.trace(path)?];
     add_unnoted_dirs(context, &mut traces)?;
-    traces[0].vet(purpose, context.host.state_dir())
+    traces[0].safe_path(purpose, context.host.state_dir())
 }
 
 pub fn trace_all<'p>(
@@ -73,13 +73,13 @@ pub fn trust_links<'t>(
         .try_for_each(|link| context.host.note_trusted(link))
 }
 
-impl PathVetting for Context {
+impl PathChecks for Context {
     fn resolve(&self, path: &Path) -> Result<PathBuf> {
-        Ok(vet(self, path, PathUse::Mount)?.as_path().into())
+        Ok(safe_path(self, path, PathUse::Mount)?.as_path().into())
     }
 
     fn could_be_written(&self, path: &Path) -> Result<bool> {
-        Ok(!self.host.times_of_change(path)?.is_empty())
+        Ok(!self.host.change_times(path)?.is_empty())
     }
 
     fn note_writable(&self, dir: &Path) -> Result<()> {

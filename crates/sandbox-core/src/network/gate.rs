@@ -29,7 +29,7 @@ pub async fn secret_values(context: &Context, policy: &Policy) -> Result<BTreeMa
 pub async fn rules_for_fork(context: &Context) -> Result<Option<StoredRules>> {
     let has_sandbox = records::load_local(context).await?.is_some();
     Ok(match rule_store::load_local(context).await?.filter(|_| has_sandbox) {
-        Some(rules) => Some(rule_store::prune(context, rules)?.adapted_to(&context.call.asked)),
+        Some(rules) => Some(rule_store::prune(context, rules)?.adapted_to(&context.call.rules)),
         None => rule_store::initial(context),
     })
 }
@@ -72,7 +72,7 @@ pub async fn check_rules(
         return Ok(None);
     }
     let judge =
-        |stored: &Option<StoredRules>| judge_call(stored.as_ref(), &call.asked, call.recreate);
+        |stored: &Option<StoredRules>| judge_call(stored.as_ref(), &call.rules, call.recreate);
     if attachment.engine.is_none() {
         let local = current_rules(context, attachment, notices).await?;
         if judge(&local) == RulesVerdict::Keep {
@@ -94,13 +94,13 @@ pub async fn check_rules(
         records::update_state(context, |state| {
             notices.iter().for_each(|notice| state.post(notice))
         });
-        return Err(stored.unwrap_or_default().drift(&call.asked, context.identity.task.as_str()));
+        return Err(stored.unwrap_or_default().drift(&call.rules, context.identity.task.as_str()));
     }
     let lock = TaskLock::take(context).await?;
 
     let rules =
         rule_store::load(context, &*engine).await?.unwrap_or_else(|| rule_store::empty(context));
-    let rules = rules.for_call(&call.asked, call.recreate);
+    let rules = rules.for_call(&call.rules, call.recreate);
     rule_store::save(context, &lock, &*engine, Some(&rules)).await.map(|()| Some(rules))
 }
 
@@ -113,12 +113,12 @@ pub async fn sync(
     if !attachment.is_offline() {
         return Ok(Vec::new());
     }
-    let way_out = Some(ProxySettings::of(&context.call.caller))
+    let proxy = Some(ProxySettings::of(&context.call.caller))
         .filter(|proxy| *proxy != ProxySettings::default());
     let config = GateConfig {
         values: secret_values(context, &rules.present).await?,
         access: rules.clone(),
-        way_out,
+        proxy,
     };
     Ok(match configure(context, attachment, config).await {
         Ok(report) => report.notices(),
@@ -136,8 +136,8 @@ pub async fn configure(
     mut config: GateConfig,
 ) -> Result<GateReport> {
     let Some(gates) = &context.gates else { return Ok(GateReport::default()) };
-    let destination = attachment.address();
-    if let Some(report) = gates.order(context, &destination, &config).await? {
+    let address = attachment.address();
+    if let Some(report) = gates.configure(context, &address, &config).await? {
         return Ok(report);
     }
     // On a cluster, the gate may have made way for that of a worker who changed the rules.
@@ -148,5 +148,5 @@ pub async fn configure(
         config.values = secret_values(context, &config.access.present).await?;
     }
     tracing::debug!("starting a gate");
-    gates.start(context, &destination, &config).await
+    gates.start(context, &address, &config).await
 }

@@ -117,8 +117,8 @@ impl Network {
                 Ok((off, rule_store::prune(&self.0, rules.unwrap_or_default())?.present))
             }
             Some(open) => Ok((open, Policy::default())),
-            None if context.call.asked.needs_the_gate().is_some() => {
-                Ok((settings::Network::Off, context.call.asked.over(&Policy::default())))
+            None if context.call.rules.needs_the_gate().is_some() => {
+                Ok((settings::Network::Off, context.call.rules.over(&Policy::default())))
             }
             None => Err(stored_rules::no_task(context.not_found())),
         }
@@ -167,7 +167,7 @@ impl Network {
         let config = GateConfig {
             access: rules,
             values,
-            way_out: Some(ProxySettings::of(&context.call.caller)),
+            proxy: Some(ProxySettings::of(&context.call.caller)),
         };
         let report = gate::configure(context, &attachment, config).await;
         let report =

@@ -26,7 +26,7 @@ async fn write(records: &dyn Records, name: &str, rules: Option<&StoredRules>) -
 
 /// The rules that the call gives a new task, if it gives any.
 pub fn initial(context: &Context) -> Option<StoredRules> {
-    StoredRules::first(&context.call.asked, new_seed(context))
+    StoredRules::first(&context.call.rules, new_seed(context))
 }
 
 /// No rules, with a new seed for the placeholders of secrets.
@@ -46,7 +46,7 @@ pub async fn load_local(context: &Context) -> Result<Option<StoredRules>> {
 pub fn prune(context: &Context, rules: StoredRules) -> Result<StoredRules> {
     let Some(file) = &rules.from_file else { return Ok(rules) };
     let call_uses_it = context.call.settings_file.as_ref() == Some(&file.path);
-    let found = (context.call.rules_in)(&file.path)
+    let found = (context.call.read_rules)(&file.path)
         .map_err(|error| error.within("cannot check the task's rules against their file"))?;
     let in_file = file.still_given(found, call_uses_it);
     Ok(rules.without_deleted_lines(&in_file))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use sandbox_domain::ports::Engine;
-use sandbox_domain::runtime::selection::{is_worth_trying, none_works};
+use sandbox_domain::runtime::selection::{all_failed, is_worth_trying};
 use sandbox_domain::settings::{Given, Runtime};
 use sandbox_domain::state::record::{CreationMetadata, Record};
 use sandbox_domain::{Error, Result};
@@ -50,5 +50,5 @@ pub async fn engine_for_new(
             }
         }
     }
-    Err(none_works(failures))
+    Err(all_failed(failures))
 }

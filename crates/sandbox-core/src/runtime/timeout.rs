@@ -18,7 +18,7 @@ use sandbox_domain::runtime::capabilities::{
 use sandbox_domain::runtime::hardware::Platform;
 use sandbox_domain::runtime::image_contents::ImageContents;
 use sandbox_domain::runtime::instance::{
-    Created, Diagnosis, HostMount, Instance, Started, StrayVolume,
+    Created, Diagnosis, HostMount, Instance, OrphanedVolume, Started,
 };
 use sandbox_domain::snapshot::origin::SavedRoot;
 use sandbox_domain::snapshot::root::RootStorage;
@@ -181,8 +181,8 @@ impl Images for TimedEngine {
         timed("pull", part(self.0.images())?.pull(name, platform, progress)).await
     }
 
-    async fn look_into(&self, helper: &Plan, image: &ImageFacts) -> Result<ImageContents> {
-        within(2 * WRITE_TIMEOUT, "read image", part(self.0.images())?.look_into(helper, image))
+    async fn survey_image(&self, helper: &Plan, image: &ImageFacts) -> Result<ImageContents> {
+        within(2 * WRITE_TIMEOUT, "read image", part(self.0.images())?.survey_image(helper, image))
             .await
     }
 
@@ -234,12 +234,12 @@ impl Volumes for TimedEngine {
         within(2 * WRITE_TIMEOUT, "purge", part(self.0.volumes())?.purge(task)).await
     }
 
-    async fn strays(&self, labels: &Labels) -> Result<Vec<StrayVolume>> {
-        within(READ_TIMEOUT, "list volumes", part(self.0.volumes())?.strays(labels)).await
+    async fn orphans(&self, labels: &Labels) -> Result<Vec<OrphanedVolume>> {
+        within(READ_TIMEOUT, "list volumes", part(self.0.volumes())?.orphans(labels)).await
     }
 
-    async fn remove_stray(&self, name: &str) -> Result<bool> {
-        within(WRITE_TIMEOUT, "remove volume", part(self.0.volumes())?.remove_stray(name)).await
+    async fn remove_orphan(&self, name: &str) -> Result<bool> {
+        within(WRITE_TIMEOUT, "remove volume", part(self.0.volumes())?.remove_orphan(name)).await
     }
 }
 

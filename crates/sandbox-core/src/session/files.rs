@@ -2,8 +2,8 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use sandbox_domain::session::digest::sha256_hex;
 use sandbox_domain::{Error, ErrorKind, Result};
-use sandbox_protocol::changes::copy_and_digest;
 use sandbox_protocol::{
     FileAction, Input, LinkError, MAX_PAYLOAD, Metadata, Packet, Reply, Request,
 };
@@ -130,8 +130,7 @@ impl Files {
     /// As [`write`](Self::write), but a [`Conflict`](ErrorKind::Conflict) if the file no longer holds `old`.
     #[doc(hidden)]
     pub async fn replace(&self, path: &str, old: &[u8], new: &[u8]) -> Result<()> {
-        let (_, digest) =
-            copy_and_digest(old, &mut std::io::sink()).map_err(|error| host_error(path, error))?;
+        let digest = sha256_hex(old);
         self.upload(path, FileAction::Replace { digest }, new).await.map(drop)
     }
 

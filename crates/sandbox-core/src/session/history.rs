@@ -33,7 +33,7 @@ pub(super) async fn begin(
     }
     let write = async {
         let stored = rule_store::load_local(context).await?.unwrap_or_default().present;
-        let secrets = context.call.asked.over(&stored).secrets.into_iter().chain(stored.secrets);
+        let secrets = context.call.rules.over(&stored).secrets.into_iter().chain(stored.secrets);
         let secrets = (context.call.look_up)(secrets.map(|secret| secret.name).collect()).await?;
         let forwarded = (context.call.forwarded)().await?;
         let values: Vec<&str> =
@@ -48,7 +48,7 @@ pub(super) async fn begin(
             Mode::Terminal { .. } => "shell",
         }
         .into();
-        entry.command = history::shown(script, &values);
+        entry.command = history::redacted(script, &values);
         entry.time = context.host.now() / 1000;
         entry.user = exec.user.clone();
         entry.session = (!exec.fresh).then(|| exec.session.clone());
@@ -109,7 +109,7 @@ async fn present_jobs(context: &Context) -> Option<Vec<Job>> {
     let found = find::long_lived(context, &*engine).await.ok()?;
     let sandbox = found
         .iter()
-        .find(|sandbox| sandbox.is_the_tasks() && sandbox.instance.state == State::Running)?;
+        .find(|sandbox| sandbox.is_long_lived() && sandbox.instance.state == State::Running)?;
     match query(&*engine, &sandbox.instance.id, &Request::JobList, Duration::from_secs(10)).await? {
         Reply::Jobs { jobs } => Some(jobs),
         _ => None,

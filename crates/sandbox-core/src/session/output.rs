@@ -235,7 +235,12 @@ fn notice(finding: Finding, metadata: &CreationMetadata, cwd: &str) -> Option<No
         Finding::ImageSkipped { what } => (NoticeKind::ImageIgnored, format!("left out {what}")),
         Finding::PortSkipped { what } => (NoticeKind::GateDegraded, format!("left out {what}")),
         Finding::Refused { host, port, reason } => {
-            return Some(refusal_notice::notice(&Refusal::heard(reason), &host, port, metadata));
+            return Some(refusal_notice::notice(
+                &Refusal::from_guest(reason),
+                &host,
+                port,
+                metadata,
+            ));
         }
         Finding::Unknown => return None,
     };

@@ -105,7 +105,7 @@ impl Sandbox {
         }
         if repairs > attachment.seen.repairs {
             Arc::make_mut(attachment).seen.repairs = repairs;
-            self.notice_queue().add([losses::mended()]);
+            self.notice_queue().add([losses::guest_files_restored()]);
             if !self.is_private() {
                 let boot = &attachment.seen.boot;
                 records::update_state(self.context(), |state| {

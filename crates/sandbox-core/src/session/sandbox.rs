@@ -76,7 +76,7 @@ impl Sandbox {
     /// Attaches through the relay or opens the task, and then sets up its rules, its working copy and its gate.
     pub(crate) async fn open(context: Context, if_absent: IfAbsent) -> Result<Self> {
         // A bad value is refused before anything is made.
-        gate::secret_values(&context, &context.call.asked.over(&Policy::default())).await?;
+        gate::secret_values(&context, &context.call.rules.over(&Policy::default())).await?;
         let own_rules = match (context.call.private, &context.call.from) {
             (true, Some(_)) => gate::rules_for_fork(&context).await?,
             (true, None) => rule_store::initial(&context),
@@ -85,13 +85,13 @@ impl Sandbox {
         let (mut attachment, mut notices) = match through_relay(&context).await {
             Some(attachment) => {
                 tracing::debug!("reached the guest through the relay");
-                let warnings = attachment.warnings(&context.call.guarded);
+                let warnings = attachment.warnings(&context.call.protected);
                 (attachment, warnings)
             }
             // Boxed, since callers would otherwise carry this large future on the quick path too.
             None => {
                 let changes_rules =
-                    context.call.recreate && context.call.asked.needs_the_gate().is_some();
+                    context.call.recreate && context.call.rules.needs_the_gate().is_some();
                 let version = if changes_rules { Request::Gate.min_version() } else { 1 };
                 boxed(|| Opening::new(&context, None, if_absent).needing_guest(version).run())
                     .await?

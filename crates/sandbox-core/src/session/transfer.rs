@@ -31,7 +31,7 @@ impl Files {
     /// It refuses a `local` that leads, by a link, out of a directory that a sandbox could write.
     pub async fn put(&self, local: impl AsRef<Path>, remote: &str) -> Result<u64> {
         let (context, local) = (self.sandbox.context(), local.as_ref());
-        let source = paths::vet(context, &context.host.absolute(local)?, PathUse::Copy)?;
+        let source = paths::safe_path(context, &context.host.absolute(local)?, PathUse::Copy)?;
         let pack = context.host.open_tree(&source, local)?;
         let (reader, writer) = tokio::io::duplex(BUFFER_SIZE);
         let mut writer = BufWriter::with_capacity(MAX_PAYLOAD, SyncIoBridge::new(writer));
@@ -79,7 +79,7 @@ impl Files {
             Some(parts) if !is_dir => parts,
             _ => (path.as_path(), "".as_ref()),
         };
-        Ok(paths::vet(context, dir, PathUse::Copy)?.as_path().join(name))
+        Ok(paths::safe_path(context, dir, PathUse::Copy)?.as_path().join(name))
     }
 
     /// The result of a copy. When one side fails, the other sees only a broken stream, so the first one's error is given.

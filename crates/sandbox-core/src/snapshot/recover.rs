@@ -91,7 +91,7 @@ async fn restore_snapshot(
     snapshot: &SavedSnapshot,
     (event, undo): (OriginEvent, Undo),
 ) -> Result<Vec<Notice>> {
-    let old = task.found.iter().find(|sandbox| sandbox.is_the_tasks());
+    let old = task.found.iter().find(|sandbox| sandbox.is_long_lived());
     // No file is changed while the old sandbox runs.
     if let Some(old) = old.filter(|old| old.metadata == replaced.metadata)
         && goes_on_running(task, old).await?

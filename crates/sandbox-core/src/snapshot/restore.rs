@@ -157,7 +157,7 @@ impl Restore {
             };
             let (store, id, to) =
                 (self.store.clone(), self.saved.id.clone(), provide::store(context));
-            blocking(move || store.give_baseline(&id, &to)).await?;
+            blocking(move || store.restore_baseline(&id, &to)).await?;
             let mut open_notices = OpenNotices::default();
             open_notices.add_start(&created.mounts);
             open_notices.record(context, task, old, &attachment).await?;

@@ -172,7 +172,7 @@ impl<'a> SnapshotSession<'a> {
         let runner = BlockingRunner::new(context, link, "saving the sandbox's files");
         let files = runner.run(move |guest| {
             if snapshot.record.metadata.copied_dir().is_some() {
-                store.keep_baseline(&snapshot.id, &copy)?;
+                store.save_baseline(&snapshot.id, &copy)?;
             }
             store.capture(&snapshot.id, &snapshot.trees, base.as_deref(), guest)
         });

@@ -10,7 +10,7 @@ use sandbox_domain::ports::{Access, Engine, SnapshotStore};
 use sandbox_domain::snapshot::catalogue::{Catalogue, SavedSnapshot, store_of};
 use sandbox_domain::snapshot::origin::parse_image_name;
 use sandbox_domain::{Error, Result};
-use sandbox_protocol::talk::Guest;
+use sandbox_protocol::blocking::BlockingGuest;
 
 use crate::context::Context;
 use crate::guest::blocking::blocking;
@@ -20,7 +20,7 @@ use crate::state::lock::wait_for;
 const LOCK_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 /// One task's locked store.
-pub type Store = dyn SnapshotStore<dyn Guest>;
+pub type Store = dyn SnapshotStore<dyn BlockingGuest>;
 
 /// Where the snapshots of the caller's task are stored.
 pub fn dir(context: &Context) -> PathBuf {
@@ -71,7 +71,7 @@ pub async fn sweep(
     candidates: impl IntoIterator<Item = SavedSnapshot>,
 ) {
     let Ok(catalogue) = store.catalogue() else { return };
-    let is_dropped = |saved: &SavedSnapshot| catalogue.held().all(|held| held.id != saved.id);
+    let is_dropped = |saved: &SavedSnapshot| catalogue.in_use().all(|held| held.id != saved.id);
     discard_images(context, candidates.into_iter().filter(is_dropped).collect()).await;
     let store = store.clone();
     if let Err(error) = blocking(move || store.sweep()).await {
@@ -131,7 +131,8 @@ pub async fn release_image(
     if context.host.identify(&dir)?.is_some() {
         // Whoever is changing it may be about to name this image.
         _unchanging = try_lock(context, &dir, Access::Read)?;
-        if _unchanging.is_none() || catalogue_in(context, &dir)?.held().any(|saved| saved.id == id)
+        if _unchanging.is_none()
+            || catalogue_in(context, &dir)?.in_use().any(|saved| saved.id == id)
         {
             return Ok(false);
         }

@@ -98,7 +98,7 @@ impl OpenNotices {
 }
 
 fn last_seen_boot(task: &LockedTask, old: Option<&ManagedSandbox>) -> Option<SeenBoot> {
-    let is_known = task.record.is_some() || task.found.iter().any(ManagedSandbox::is_the_tasks);
+    let is_known = task.record.is_some() || task.found.iter().any(ManagedSandbox::is_long_lived);
     let recorded = || {
         let record = task.record.as_ref()?;
         Some(SeenBoot::new(&record.metadata, record.boot.as_ref()?, Vec::new()))

@@ -5,12 +5,12 @@ use std::sync::{Arc, Mutex};
 
 use sandbox_domain::mounts::directories::WORKSPACE;
 use sandbox_domain::mounts::host_paths::PathKind;
-use sandbox_domain::ports::{Baseline, CopySource, Lock, PathVetting, WhichBaseline};
+use sandbox_domain::ports::{Baseline, CopySource, Lock, PathChecks, WhichBaseline};
 use sandbox_domain::state::record::CreationMetadata;
 use sandbox_domain::working_copy::apply;
 use sandbox_domain::working_copy::marker::{self, CopyMarker, CopyStep};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
-use sandbox_protocol::talk::Guest;
+use sandbox_protocol::blocking::BlockingGuest;
 
 use crate::context::Context;
 use crate::guest::attachment::{Attachment, WorkingCopy};
@@ -34,16 +34,14 @@ pub async fn ensure_copy(
         git_dirs: Vec::new(),
     };
     let is_stored = !metadata.private || metadata.effective().persistent;
-    if is_stored
-        && load_marker(context)?.is_some_and(|last| last.is_of_the_same_copy_and_boot(&wanted))
-    {
+    if is_stored && load_marker(context)?.is_some_and(|last| last.is_current(&wanted)) {
         return Ok((WorkingCopy::Stored, Vec::new()));
     }
     let lock = if is_stored { Some(lock_baseline(context).await?) } else { None };
     let activity = format!("copying {}", dir.display());
     let runner = BlockingRunner::new(context, &attachment.link, &activity);
     let context = context.clone();
-    let copy = move |guest: &(dyn Guest + 'static)| {
+    let copy = move |guest: &(dyn BlockingGuest + 'static)| {
         let _lock = lock;
         if is_stored {
             let notices = update_stored(&context, &metadata, wanted, guest)?;
@@ -61,7 +59,7 @@ fn update_stored(
     context: &Context,
     metadata: &CreationMetadata,
     mut wanted: CopyMarker,
-    guest: &(dyn Guest + 'static),
+    guest: &(dyn BlockingGuest + 'static),
 ) -> Result<Vec<Notice>> {
     let (copies, store) = (&context.copies, store(context));
     let last = load_marker(context)?;
@@ -97,8 +95,8 @@ fn copy_in(
     context: &Context,
     metadata: &CreationMetadata,
     marker: &mut CopyMarker,
-    baseline: &mut dyn Baseline<dyn Guest>,
-    guest: &(dyn Guest + 'static),
+    baseline: &mut dyn Baseline<dyn BlockingGuest>,
+    guest: &(dyn BlockingGuest + 'static),
 ) -> Result<Vec<Notice>> {
     let include = metadata.effective().copy_include;
     let (notices, git_dirs) =
@@ -124,7 +122,7 @@ pub fn with_source<T>(
     }
     let real = |path: &Path| Ok(host.trace(path)?.real);
     let protected =
-        apply::protected_paths(&dir, metadata, marker, &call.guarded, host.state_dir(), real)?;
+        apply::protected_paths(&dir, metadata, marker, &call.protected, host.state_dir(), real)?;
     work(&CopySource { dir: &dir, protected, caller: &call.caller, ways: context })
 }
 

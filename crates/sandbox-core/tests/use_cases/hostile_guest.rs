@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use runtime_fake::{Backstage, Conduct, Fake, Fault};
+use runtime_fake::{Fake, FakeControl, Fault, GuestBehaviour};
 use sandbox_domain::ErrorKind;
 use tokio::time::timeout;
 
@@ -12,34 +12,36 @@ const BOUND: Duration = Duration::from_secs(150);
 
 #[tokio::test(start_paused = true)]
 async fn a_guest_that_sends_garbage_or_nothing_fails_the_opening_and_is_removed() {
-    for conduct in [Conduct::Garbage, Conduct::Mute] {
+    for behaviour in [GuestBehaviour::Garbage, GuestBehaviour::Mute] {
         let fake = Fake::new();
-        fake.set_conduct(conduct);
+        fake.set_guest_behaviour(behaviour);
         let error =
             timeout(Duration::from_secs(20), task(&fake, "t").open()).await.unwrap().unwrap_err();
         assert_eq!(
             (error.kind(), fake.instances().len()),
             (ErrorKind::EngineUnavailable, 0),
-            "{conduct:?}"
+            "{behaviour:?}"
         );
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_guest_that_stalls_floods_or_babbles_costs_a_typed_error() {
-    for conduct in [Conduct::Stalls, Conduct::Floods, Conduct::Babbles] {
+    for behaviour in
+        [GuestBehaviour::Stalls, GuestBehaviour::Floods, GuestBehaviour::SendsUnknownMessages]
+    {
         let fake = Fake::new();
-        fake.set_conduct(conduct);
+        fake.set_guest_behaviour(behaviour);
         let sandbox = task(&fake, "t").open().await.unwrap();
         assert_eq!(
             timeout(BOUND, sandbox.exec("x")).await.unwrap().unwrap_err().kind(),
             ErrorKind::OutcomeUnknown,
-            "{conduct:?}"
+            "{behaviour:?}"
         );
         let kind = timeout(BOUND, sandbox.files().read("f")).await.unwrap().unwrap_err().kind();
         assert_eq!(
             kind,
-            if conduct == Conduct::Floods {
+            if behaviour == GuestBehaviour::Floods {
                 ErrorKind::LimitExceeded
             } else {
                 ErrorKind::EngineUnavailable

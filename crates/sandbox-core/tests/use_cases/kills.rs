@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use runtime_fake::{Backstage, Fake, Fault, Files};
+use runtime_fake::{Fake, FakeControl, Fault, Files};
 use sandbox_core::{Context, Task};
 use sandbox_domain::lifecycle::reap::ReapPolicy;
 use sandbox_domain::lifecycle::remove::Removal;

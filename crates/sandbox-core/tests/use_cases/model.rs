@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use runtime_fake::{Backstage, Fake, Fault, Gentle};
+use runtime_fake::{Fake, FakeControl, Fault, ReaperEngines};
 use sandbox_core::{Context, Sandbox, Task};
 use sandbox_domain::ErrorKind;
 use sandbox_domain::lifecycle::reap::ReapPolicy;
@@ -140,9 +140,12 @@ async fn act(
         (Operation::Stop, _) => _ = task.stop().await,
         (Operation::Remove, _) => _ = task.remove(Removal::KeepDirectories).await,
         (Operation::Reap, _) => {
-            _ = Task::new(Context { engines: std::sync::Arc::new(Gentle(fake.clone())), ..context })
-                .reap(&EVERYTHING, false)
-                .await
+            _ = Task::new(Context {
+                engines: std::sync::Arc::new(ReaperEngines(fake.clone())),
+                ..context
+            })
+            .reap(&EVERYTHING, false)
+            .await
         }
         (Operation::Kill { remove }, _) => fake.halt(&victim, *remove),
         (Operation::Pause, _) => fake.pause(&victim),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use mockall::{Sequence, mock};
 use runtime_fake::runtimes::ENGINE;
-use runtime_fake::{Backstage, Fake, Fault};
+use runtime_fake::{Fake, FakeControl, Fault};
 use sandbox_core::{Context, Task};
 use sandbox_domain::lifecycle::reap::ReapPolicy;
 use sandbox_domain::plan::Plan;

@@ -134,7 +134,7 @@ impl Error {
 
     /// As `caused_by`, for a cause that another program gave as text.
     #[doc(hidden)]
-    pub fn caused_by_words(self, reason: &str) -> Self {
+    pub fn caused_by_text(self, reason: &str) -> Self {
         self.with_fault(MachineFault::named_in(reason)).caused_by(reason)
     }
 

@@ -58,7 +58,7 @@ impl DriftCheck<'_> {
         let is_reset = |key| !caller.given.has(key) && !inherited(key);
         let reset = self.choices.given.only(|setting| is_reset(setting.key));
         let mut implied = &caller.implied | &kept(&old.implied);
-        implied.extend(reset.shown().into_keys().map(String::from));
+        implied.extend(reset.display_values().into_keys().map(String::from));
         Choices { given: caller.given.clone().or(from_old).or(reset), file, from_file, implied }
     }
 
@@ -154,7 +154,7 @@ impl DriftCheck<'_> {
         differences: &[&'static Setting],
     ) -> Vec<String> {
         let (is, wanted) = self.sides(metadata);
-        let (is, wanted) = (is.shown(), wanted.shown());
+        let (is, wanted) = (is.display_values(), wanted.display_values());
         let unasked = self.choices.given.mount_cwd.is_none();
         let describe = |setting: &&Setting| {
             let key = setting.key;
@@ -210,7 +210,7 @@ pub fn may_take_new_image(
     rules: &StoredRules,
     requested: &RequestedRules,
 ) -> bool {
-    !old.works_in_its_root() || rules.suits(requested)
+    !old.works_in_its_root() || rules.satisfies(requested)
 }
 
 /// What each caller is told of a sandbox whose `mounts` show more than a new one's would. `env_files` are those that it reads.

@@ -108,7 +108,7 @@ impl Transition<'_> {
         } else if self.earlier.boot != self.now.boot {
             Some(self.restarted(metadata, keeps_root))
         } else {
-            (self.now.repairs > self.earlier.repairs).then(mended)
+            (self.now.repairs > self.earlier.repairs).then(guest_files_restored)
         }
     }
 
@@ -237,7 +237,7 @@ pub fn resumed() -> Notice {
 }
 
 /// The notice for a guest that has put back its own deleted files.
-pub fn mended() -> Notice {
+pub fn guest_files_restored() -> Notice {
     let message = "a command deleted the sandbox's own files in /.sandbox, and they were put back. Saved shell state and the logs of earlier jobs may be lost";
     Notice::new(NoticeKind::StateLost, message)
 }

@@ -33,7 +33,7 @@ pub fn next_step(found: &[ManagedSandbox]) -> OpenStep<'_> {
     use State::*;
     let preferred = [Running, Starting, Paused, Stopped, Created, Removing, Unknown];
     let Some(best) = preferred.into_iter().find_map(|state| {
-        found.iter().find(|sandbox| sandbox.is_the_tasks() && sandbox.instance.state == state)
+        found.iter().find(|sandbox| sandbox.is_long_lived() && sandbox.instance.state == state)
     }) else {
         return OpenStep::Create;
     };

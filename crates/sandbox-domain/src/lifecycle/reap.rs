@@ -1,6 +1,6 @@
 //! What the reaper may remove. [`ReapPolicy::judge`] decides for each sandbox.
 
-use crate::runtime::instance::{State, StrayVolume};
+use crate::runtime::instance::{OrphanedVolume, State};
 use crate::settings::units::TimeSpan;
 use crate::state::identity::{Identity, Name};
 use crate::state::record::{CreationMetadata, ManagedSandbox};
@@ -8,7 +8,7 @@ use crate::state::record::{CreationMetadata, ManagedSandbox};
 /// How long the reaper leaves a sandbox that is private, on trial, or was never started.
 pub const LEFTOVER_AGE: TimeSpan = TimeSpan::seconds(10 * 60);
 /// How often opening a sandbox also starts the reaper.
-pub const SWEEP_INTERVAL: TimeSpan = TimeSpan::seconds(10 * 60);
+pub const REAP_INTERVAL: TimeSpan = TimeSpan::seconds(10 * 60);
 
 /// Which sandboxes one run of the reaper covers, and how old they must be.
 #[derive(Debug, Clone)]
@@ -24,13 +24,13 @@ pub struct ReapPolicy {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum ReapVerdict {
     Keep,
-    Take,
+    Remove,
     /// It was created long enough ago, but the listing does not say when it stopped.
     AskWhenItStopped,
 }
 
 /// The metadata of the sandbox that left this volume behind, if that belonged to `identity`'s owner.
-pub fn origin(volume: &StrayVolume, identity: &Identity) -> Option<CreationMetadata> {
+pub fn origin(volume: &OrphanedVolume, identity: &Identity) -> Option<CreationMetadata> {
     CreationMetadata::read(&volume.labels, identity, "volume", &volume.name)?.ok()
 }
 
@@ -45,7 +45,7 @@ impl ReapPolicy {
         if !self.covers(metadata) {
             return ReapVerdict::Keep;
         }
-        let leftover = !sandbox.is_the_tasks() || instance.state == State::Created;
+        let leftover = !sandbox.is_long_lived() || instance.state == State::Created;
         if !leftover && metadata.works_in_its_root() {
             return ReapVerdict::Keep;
         }
@@ -55,8 +55,8 @@ impl ReapPolicy {
             time.and_then(|time| now.checked_sub(time)).is_some_and(|passed| passed >= age.0)
         };
         match instance.state {
-            State::Created if old(instance.created) => ReapVerdict::Take,
-            State::Stopped if old(instance.finished) => ReapVerdict::Take,
+            State::Created if old(instance.created) => ReapVerdict::Remove,
+            State::Stopped if old(instance.finished) => ReapVerdict::Remove,
             State::Stopped if instance.finished.is_none() && old(instance.created) => {
                 ReapVerdict::AskWhenItStopped
             }

@@ -8,7 +8,7 @@ use crate::settings::{Given, Network, Tag};
 use crate::state::record::ManagedSandbox;
 
 /// Where the sandbox that purges a task's directory mounts it.
-pub const EMPTIED_AT: &str = "/purged";
+pub const PURGE_TARGET: &str = "/purged";
 
 /// Whether a task's durable directories are removed with its sandbox.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -26,10 +26,10 @@ impl Removal {
 }
 
 /// The settings for a sandbox that purges `dir`. It can delete what the root of a sandbox `made_with` those left there.
-pub fn emptier(dir: &Path, made_with: &Given) -> Result<Given> {
+pub fn purge_settings(dir: &Path, made_with: &Given) -> Result<Given> {
     let volume = Volume {
         source: VolumeSource::Host(dir.into()),
-        target: EMPTIED_AT.parse()?,
+        target: PURGE_TARGET.parse()?,
         read_only: false,
         relabel: None,
     };

@@ -57,7 +57,7 @@ pub enum BindAction {
     /// A plain directory is not there, and is made.
     MakeEmpty,
     /// An optional source cannot be mounted, so its target stays empty.
-    DoWithout(Notice),
+    LeaveEmpty(Notice),
 }
 
 impl Bind {
@@ -75,7 +75,7 @@ impl Bind {
 
     /// The link through which an optional source is mounted, since an engine cannot leave a mount out.
     /// Each start points it at the source or at something empty.
-    pub fn stand_in(&self, state_dir: &Path) -> Option<PathBuf> {
+    pub fn optional_link(&self, state_dir: &Path) -> Option<PathBuf> {
         let name = digest(&[b"optional", self.real.as_os_str().as_encoded_bytes()]);
         (self.role == BindRole::Optional).then(|| state_dir.join("links").join(name))
     }
@@ -85,7 +85,7 @@ impl Bind {
         let (named, target) = (self.named.display(), &self.target);
         let without = |why: &str| {
             let message = format!("{why}, so {target} is left empty until that is fixed");
-            Ok(BindAction::DoWithout(Notice::new(NoticeKind::NotMounted, message)))
+            Ok(BindAction::LeaveEmpty(Notice::new(NoticeKind::NotMounted, message)))
         };
         let refuse = |what: String, remedy: &str| {
             let message = format!("{named}, which the sandbox has at {target}, {what}");
@@ -98,7 +98,7 @@ impl Bind {
             (BindRole::Durable, Some(_)) => return Ok(BindAction::Mount),
             _ => {}
         }
-        let safe = match now.vet(PathUse::Mount, state_dir) {
+        let safe = match now.safe_path(PathUse::Mount, state_dir) {
             Err(error) if self.role == BindRole::Optional => return without(error.message()),
             safe => safe?,
         };
@@ -128,13 +128,14 @@ pub struct MountedBind {
     pub file: Option<FileId>,
     /// False if the sandbox may have mounted another file than that.
     #[serde(rename = "sound")]
-    pub sound: bool,
+    pub is_verified: bool,
 }
 
 impl MountedBind {
     /// Whether the mount is still current. `now` is the file that its path leads to today.
-    pub fn holds(&self, now: Option<FileId>) -> bool {
-        (self.sound && self.file == now) || (self.bind.role == BindRole::Worktrees && now.is_none())
+    pub fn is_unchanged(&self, now: Option<FileId>) -> bool {
+        (self.is_verified && self.file == now)
+            || (self.bind.role == BindRole::Worktrees && now.is_none())
     }
 
     /// Whether the guest sees this very file, by its device and inode. Not every runtime shows it the host's numbers.
@@ -178,6 +179,7 @@ pub fn git_is_protected(
             .map(|part| git.join(part))
             .all(|part| look(&part).is_none() || is_covered(&part))
     };
-    let all_hold = with_role(BindRole::Git).all(|guard| guard.holds(look(&guard.bind.named)));
+    let all_hold =
+        with_role(BindRole::Git).all(|guard| guard.is_unchanged(look(&guard.bind.named)));
     Some(all_hold && gits.all(|git| is_covered(&git) && parts_are_covered(&git)))
 }

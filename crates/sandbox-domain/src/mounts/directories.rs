@@ -14,7 +14,7 @@ pub const GATES: &str = "gates";
 pub const DURABLE: [(&str, &str); 2] = [("home", HOME), ("workspace", WORKSPACE)];
 
 /// Where a helper container mounts the durable directory for `target`, while the image's files are copied to it.
-pub fn filled_at(target: &str) -> String {
+pub fn seed_target(target: &str) -> String {
     format!("{GUEST_DIR}{target}")
 }
 

@@ -57,7 +57,7 @@ impl EnginePaths {
     }
 
     /// Whether caller and engine can both write `dir` under one path, so that links and records in it mean the same to both.
-    pub fn has_as_it_is(&self, dir: &Path) -> bool {
+    pub fn shares_at_same_path(&self, dir: &Path) -> bool {
         self.name_of(dir, true, Runtime::Auto).is_ok_and(|name| name == dir)
     }
 }

@@ -51,7 +51,7 @@ pub struct Symlink {
     pub trusted: bool,
 }
 
-/// How a path resolves: each link, and what is at the end. Only [`vet`](Self::vet) gives a path that may be used.
+/// How a path resolves: each link, and what is at the end. Only [`safe_path`](Self::safe_path) gives a path that may be used.
 #[derive(Debug, Clone, PartialEq)]
 pub struct PathTrace {
     pub named: PathBuf,
@@ -100,7 +100,7 @@ impl PathTrace {
     }
 
     /// Gives the resolved path, or refuses it if it leads through a link that a sandbox could have made.
-    pub fn vet(&self, purpose: PathUse, state_dir: &Path) -> Result<SafePath> {
+    pub fn safe_path(&self, purpose: PathUse, state_dir: &Path) -> Result<SafePath> {
         for link in self.links.iter().filter(|link| !link.trusted) {
             let Some(dir) = &link.writable else { continue };
             if purpose == PathUse::Copy && self.stays_within(dir, state_dir) {

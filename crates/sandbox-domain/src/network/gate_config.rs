@@ -17,7 +17,7 @@ pub struct GateConfig {
     pub values: BTreeMap<String, String>,
     /// The host's own proxy settings. With `None`, the gate keeps those that it has.
     #[serde(rename = "way_out")]
-    pub way_out: Option<ProxySettings>,
+    pub proxy: Option<ProxySettings>,
 }
 
 /// How the host reaches the internet, by the usual variables. An empty text is one that is not set.
@@ -51,7 +51,7 @@ impl ProxySettings {
     }
 
     /// Whether servers may show certificates that an image's own roots do not vouch for.
-    pub fn is_unusual(&self) -> bool {
+    pub fn may_need_extra_roots(&self) -> bool {
         [&self.https_proxy, &self.http_proxy, &self.cert_file, &self.cert_dirs]
             .iter()
             .any(|text| !text.is_empty())
@@ -66,7 +66,7 @@ pub struct GateReport {
     pub without_value: Vec<String>,
     /// What keeps it from serving the sandbox in full.
     #[serde(rename = "troubles")]
-    pub troubles: Vec<String>,
+    pub problems: Vec<String>,
 }
 
 impl GateReport {
@@ -76,9 +76,9 @@ impl GateReport {
             notice(format!("the secret {name} has no value"))
                 .with_hint("set that variable for a call, or put it in `env_file`")
         });
-        let troubles = self.troubles.iter().map(|trouble| {
+        let problems = self.problems.iter().map(|trouble| {
             notice(format!("the gate cannot serve this sandbox in full: {trouble}"))
         });
-        unset.chain(troubles).collect()
+        unset.chain(problems).collect()
     }
 }

@@ -52,7 +52,7 @@ impl fmt::Display for Refusal {
 
 impl Refusal {
     /// Parses the gate's reason as a guest passed it on. Anything else means that the gate did not answer.
-    pub fn heard(reason: serde_json::Value) -> Self {
+    pub fn from_guest(reason: serde_json::Value) -> Self {
         serde_json::from_value(reason).unwrap_or_else(|_| {
             Self::Failed("the gate was not running; each call starts it again".into())
         })

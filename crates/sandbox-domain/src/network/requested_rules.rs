@@ -46,7 +46,7 @@ impl FileRules {
 
 impl RequestedRules {
     /// Notes that the settings with these keys were read from the file at `path`.
-    pub fn noting_file(self, path: PathBuf, is_from_it: impl Fn(&str) -> bool) -> Self {
+    pub fn with_file_rules(self, path: PathBuf, is_from_it: impl Fn(&str) -> bool) -> Self {
         let given = Self {
             allow: self.allow.clone().filter(|_| is_from_it("allow")),
             deny: self.deny.clone().filter(|_| is_from_it("deny")),

@@ -29,7 +29,10 @@ pub struct StoredRules {
 }
 
 /// Turns the network off where the rules imply that, and notes whether the call means offline.
-pub fn settle(mut requested: RequestedRules, choices: &mut Choices) -> Result<RequestedRules> {
+pub fn reconcile_with_network(
+    mut requested: RequestedRules,
+    choices: &mut Choices,
+) -> Result<RequestedRules> {
     requested.over(&Policy::default()).check()?;
     let said = choices.given.network.filter(|_| choices.is_explicit("network"));
     match (requested.needs_the_gate(), said) {
@@ -65,11 +68,11 @@ pub fn judge_call(
     requested: &RequestedRules,
     may_change: bool,
 ) -> RulesVerdict {
-    if !stored.cloned().unwrap_or_default().suits(requested) {
+    if !stored.cloned().unwrap_or_default().satisfies(requested) {
         return if may_change { RulesVerdict::Store } else { RulesVerdict::Refuse };
     }
     let has_news_of_file =
-        stored.is_some_and(|stored| stored.clone().noting_file_of(requested) != *stored);
+        stored.is_some_and(|stored| stored.clone().with_file_rules_of(requested) != *stored);
     if has_news_of_file { RulesVerdict::Store } else { RulesVerdict::Keep }
 }
 
@@ -96,7 +99,7 @@ impl StoredRules {
     }
 
     /// Whether a call that requests these may use the task with its present rules.
-    pub fn suits(&self, requested: &RequestedRules) -> bool {
+    pub fn satisfies(&self, requested: &RequestedRules) -> bool {
         let is_kept = |policy: &Policy| requested.over(policy) == *policy;
         is_kept(&self.present)
             || (is_kept(&self.created_with) && !(requested.offline && self.present.has_rules()))
@@ -122,21 +125,21 @@ impl StoredRules {
 
     /// The rules to store after [`RulesVerdict::Store`].
     pub fn for_call(self, requested: &RequestedRules, may_change: bool) -> Self {
-        if may_change { self.adapted_to(requested) } else { self.noting_file_of(requested) }
+        if may_change { self.adapted_to(requested) } else { self.with_file_rules_of(requested) }
     }
 
     /// Takes on the requested rules, as if the task had been created so. This is for a fork, or a call that agreed to a change.
     pub fn adapted_to(self, requested: &RequestedRules) -> Self {
-        if self.suits(requested) {
-            return self.noting_file_of(requested);
+        if self.satisfies(requested) {
+            return self.with_file_rules_of(requested);
         }
         let present = requested.over(&self.present);
         Self { revision: self.revision + 1, created_with: present.clone(), present, ..self }
-            .noting_file_of(requested)
+            .with_file_rules_of(requested)
     }
 
     /// Remembers which of the present rules the call's settings file gives.
-    pub fn noting_file_of(mut self, requested: &RequestedRules) -> Self {
+    pub fn with_file_rules_of(mut self, requested: &RequestedRules) -> Self {
         let Some(FileRules { path, rules }) = &requested.from_file else { return self };
         let mut rules = shared(rules, &self.present);
         // A flag may override a list of the file's, and the file still gives that list.

@@ -50,7 +50,7 @@ pub fn enforce(
         cpus: wanted
             .cpus
             .filter(|_| runtime.enforces.cpus)
-            .map(|cpus| runtime.most_cpus.map_or(cpus, |most| cpus.min(most))),
+            .map(|cpus| runtime.max_cpus.map_or(cpus, |most| cpus.min(most))),
         memory: wanted.memory.filter(|_| runtime.enforces.memory),
         pids: wanted.pids.filter(|_| runtime.enforces.pids),
         disk: wanted.disk.filter(|_| runtime.enforces.disk),
@@ -113,7 +113,7 @@ pub fn not_found(
 }
 
 /// The notices for a new sandbox that lacks these limits, or an error if one of them is required.
-pub fn judge_lacking(metadata: &CreationMetadata, keys: &[String]) -> Result<Vec<Notice>> {
+pub fn check_unenforced(metadata: &CreationMetadata, keys: &[String]) -> Result<Vec<Notice>> {
     let settings = metadata.effective();
     // Raw flags may have changed a limit, and another OCI runtime may keep it out of the guest's sight.
     let is_certain = settings.extra_args.is_empty() && settings.oci_runtime.is_none();
@@ -134,7 +134,10 @@ pub fn is_required(key: &str, choices: &Choices, allow_unenforced: bool) -> bool
 
 /// A setting with its value, such as `memory = 5g`.
 pub fn describe(key: &str, settings: &Effective) -> String {
-    format!("{key} = {}", Given::from(settings.clone()).shown().remove(key).unwrap_or_default())
+    format!(
+        "{key} = {}",
+        Given::from(settings.clone()).display_values().remove(key).unwrap_or_default()
+    )
 }
 
 /// The error for a required limit that cannot be enforced.

@@ -117,13 +117,17 @@ impl Plan {
         }
     }
 
-    /// Mounts each optional source through its [link](crate::mounts::binds::Bind::stand_in), if the sandbox needs those.
-    pub fn use_stand_ins(&mut self, traits: &RuntimeTraits, state_dir: &Path) {
-        for bind in
-            self.metadata.binds.iter().flatten().filter(|_| self.metadata.has_stand_ins(traits))
+    /// Mounts each optional source through its [link](crate::mounts::binds::Bind::optional_link), if the sandbox needs those.
+    pub fn use_optional_links(&mut self, traits: &RuntimeTraits, state_dir: &Path) {
+        for bind in self
+            .metadata
+            .binds
+            .iter()
+            .flatten()
+            .filter(|_| self.metadata.has_optional_links(traits))
         {
             let mount = self.mounts.iter_mut().find(|mount| mount.target == bind.target);
-            if let (Some(mount), Some(path)) = (mount, bind.stand_in(state_dir)) {
+            if let (Some(mount), Some(path)) = (mount, bind.optional_link(state_dir)) {
                 mount.source = MountSource::Host { path, relabel: None };
             }
         }
@@ -159,7 +163,7 @@ impl Plan {
 
     /// The plan for a helper container: one of the same image that is never started, to copy from or into `mounts`.
     /// It is a private sandbox of the task, so that the reaper removes one that is left behind.
-    pub fn helper(&self, name: String, mounts: Vec<Mount>) -> Self {
+    pub fn helper_container(&self, name: String, mounts: Vec<Mount>) -> Self {
         let Given { image, platform, persistent, .. } = self.settings.clone().into();
         let given =
             Given { image, platform, persistent, gpus: Some(Gpus::Count(0)), ..Given::default() };

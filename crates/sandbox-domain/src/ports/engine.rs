@@ -15,7 +15,7 @@ use crate::runtime::capabilities::{
 };
 use crate::runtime::hardware::Platform;
 use crate::runtime::image_contents::{ImageContents, Seed};
-use crate::runtime::instance::{Created, Diagnosis, HostMount, Instance, Started, StrayVolume};
+use crate::runtime::instance::{Created, Diagnosis, HostMount, Instance, OrphanedVolume, Started};
 use crate::runtime::rlimits::ResourceLimit;
 use crate::settings::{Given, Runtime};
 use crate::snapshot::origin::SavedRoot;
@@ -139,7 +139,7 @@ pub trait Images: Send + Sync {
     ) -> Result<()>;
 
     /// Reads what an image has in the directories that a sandbox covers. `helper` is a container to make for that, and to remove again.
-    async fn look_into(&self, helper: &Plan, image: &ImageFacts) -> Result<ImageContents>;
+    async fn survey_image(&self, helper: &Plan, image: &ImageFacts) -> Result<ImageContents>;
 
     /// Copies an image's directories for a new sandbox. It may take as long as it makes progress. A copy that fails may be partly there.
     async fn copy(&self, copy: &ImageCopy<'_>, progress: OnProgress) -> Result<()>;
@@ -185,7 +185,7 @@ pub struct ImageCopy<'a> {
 
 /// Where an image's directories are copied to.
 pub enum CopyDestination<'a> {
-    /// A helper container like the source, which has each durable directory at [`filled_at`](crate::mounts::directories::filled_at).
+    /// A helper container like the source, which has each durable directory at [`seed_target`](crate::mounts::directories::seed_target).
     Durable(Box<Plan>),
     /// The root of the sandbox with this id and these mounts. It has not been started yet.
     Root(&'a str, &'a [Mount]),
@@ -201,12 +201,12 @@ pub trait Volumes: Send + Sync {
     async fn purge(&self, task: &str) -> Result<()>;
 
     /// The volumes with these labels that no sandbox uses.
-    async fn strays(&self, _labels: &Labels) -> Result<Vec<StrayVolume>> {
+    async fn orphans(&self, _labels: &Labels) -> Result<Vec<OrphanedVolume>> {
         Ok(Vec::new())
     }
 
     /// Removes one of those. False if it is gone already, or has come into use.
-    async fn remove_stray(&self, _name: &str) -> Result<bool> {
+    async fn remove_orphan(&self, _name: &str) -> Result<bool> {
         Ok(false)
     }
 }
@@ -215,7 +215,7 @@ pub trait Volumes: Send + Sync {
 #[async_trait]
 pub trait Processes: Send + Sync {
     /// Clears away what is left of a sandbox of this name that can no longer be listed. True if there was one.
-    async fn make_way(&self, _name: &str) -> Result<bool> {
+    async fn remove_unlisted(&self, _name: &str) -> Result<bool> {
         Ok(false)
     }
 
@@ -225,7 +225,7 @@ pub trait Processes: Send + Sync {
     }
 
     /// The resource limits of a running sandbox, each beside this process's.
-    fn ceilings(&self, id: &str) -> Vec<ResourceLimit>;
+    fn resource_limits(&self, id: &str) -> Vec<ResourceLimit>;
 }
 
 /// Finds the engine of a runtime.

@@ -108,7 +108,7 @@ pub trait HostPaths {
     /// What `path` names, through any links. It is quick, and good only for noticing a change.
     fn identify(&self, path: &Path) -> Result<Option<FileId>>;
     /// The ctimes from the outermost directory that a sandbox could write down to `path`.
-    fn times_of_change(&self, path: &Path) -> Result<Vec<i128>>;
+    fn change_times(&self, path: &Path) -> Result<Vec<i128>>;
     fn mount_points(&self) -> Vec<PathBuf>;
     /// The uid that owns `path`.
     fn owner(&self, path: &Path) -> Option<u32>;

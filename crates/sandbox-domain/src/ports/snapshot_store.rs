@@ -57,7 +57,7 @@ pub trait SnapshotStore<G: ?Sized>: Send + Sync {
     /// Where a snapshot has the baseline of its working copy.
     fn baseline_of(&self, id: &str) -> PathBuf;
     /// Adds the task's baseline, which is in `from`, to a snapshot.
-    fn keep_baseline(&self, id: &str, from: &Path) -> Result<()>;
+    fn save_baseline(&self, id: &str, from: &Path) -> Result<()>;
     /// Replaces the baseline in `to` with a snapshot's.
-    fn give_baseline(&self, id: &str, to: &Path) -> Result<()>;
+    fn restore_baseline(&self, id: &str, to: &Path) -> Result<()>;
 }

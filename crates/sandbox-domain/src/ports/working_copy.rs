@@ -84,7 +84,7 @@ pub struct CopySource<'a> {
     /// What is neither copied nor written, such as the settings file.
     pub protected: Vec<InnerPath>,
     pub caller: &'a Caller,
-    pub ways: &'a dyn PathVetting,
+    pub ways: &'a dyn PathChecks,
 }
 
 impl CopySource<'_> {
@@ -100,7 +100,7 @@ impl CopySource<'_> {
 }
 
 /// Checks the paths that a copy meets against where sandboxes could write.
-pub trait PathVetting {
+pub trait PathChecks {
     /// Resolves the links in `path`. It fails if a sandbox could have made one.
     fn resolve(&self, path: &Path) -> Result<PathBuf>;
     /// Whether a sandbox could have written `path`.

@@ -69,7 +69,7 @@ pub struct Capabilities {
     pub enforces: Enforcement,
     /// What would let it enforce the CPU, memory and pid limits that it does not.
     pub limits_remedy: Option<&'static str>,
-    pub most_cpus: Option<Cpus>,
+    pub max_cpus: Option<Cpus>,
     /// Whether the sandbox's root already is the caller, as on a rootless engine.
     pub root_is_caller: bool,
     /// Whether a sandbox has no user but its root, for want of other ids.
@@ -91,7 +91,7 @@ impl Capabilities {
             copies_past_read_only: true,
             enforces: traits.at_best,
             limits_remedy: None,
-            most_cpus: None,
+            max_cpus: None,
             root_is_caller: false,
             has_one_user: false,
             runs_images: true,

@@ -51,7 +51,7 @@ pub struct Instance {
 
 /// A volume that was made for an image's `VOLUME`, and stayed when its sandbox went.
 #[derive(Debug, Clone, PartialEq)]
-pub struct StrayVolume {
+pub struct OrphanedVolume {
     pub name: String,
     pub labels: Labels,
 }

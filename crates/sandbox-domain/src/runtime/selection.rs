@@ -67,14 +67,14 @@ pub fn check_archive(given: &Given, chosen: &RuntimeTraits) -> Result<()> {
 /// The runtime for an image on a machine where no engine is installed or named.
 pub fn without_an_engine(mut choices: Choices, runtimes: &[RuntimeTraits]) -> Option<Runtime> {
     let engineless = runtimes.iter().find(|traits| traits.is_engineless)?;
-    give_up_implied(&mut choices, engineless);
+    drop_unsupported_defaults(&mut choices, engineless);
     let given = &choices.given;
     let may_choose = given.runtime.is_none() && given.image.is_some() && !needs_an_engine(given);
     may_choose.then_some(engineless.runtime)
 }
 
 /// Drops what only a Hermes file's or an adapter's default asks for, if the runtime cannot do it.
-pub fn give_up_implied(choices: &mut Choices, chosen: &RuntimeTraits) {
+pub fn drop_unsupported_defaults(choices: &mut Choices, chosen: &RuntimeTraits) {
     let can_keep_entrypoint = chosen.inspects_images && !chosen.is_engineless;
     if !can_keep_entrypoint && choices.implied.remove("entrypoint") {
         choices.given.entrypoint = None;
@@ -105,7 +105,7 @@ pub fn is_worth_trying(
 }
 
 /// The one error for candidates that all failed.
-pub fn none_works(mut failures: Vec<Error>) -> Error {
+pub fn all_failed(mut failures: Vec<Error>) -> Error {
     let of_the_machine = failures.iter().position(|error| error.machine_fault().is_some());
     if let Some(index) = of_the_machine.or((failures.len() == 1).then_some(0)) {
         return failures.swap_remove(index);
@@ -120,7 +120,7 @@ pub fn none_works(mut failures: Vec<Error>) -> Error {
 }
 
 /// The notice for a runtime that was `chosen` as a fallback. If that is an engine, `given` gets the fallback image.
-pub fn stand_in(given: &mut Given, chosen: &RuntimeTraits) -> Option<Notice> {
+pub fn announce_fallback(given: &mut Given, chosen: &RuntimeTraits) -> Option<Notice> {
     let is_archive = given.image.as_ref().is_some_and(ImageName::is_archive);
     if given.runtime.is_some() || is_archive || given.image.is_some() != chosen.is_engineless {
         return None;

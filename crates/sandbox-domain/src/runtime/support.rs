@@ -81,5 +81,5 @@ pub fn start_failure(reason: &str) -> Error {
     };
     let reason = if reason.is_empty() { "it ended at once" } else { reason };
     Error::new(ErrorKind::StartFailed, format!("the sandbox did not start: {reason}"), hint)
-        .caused_by_words(reason)
+        .caused_by_text(reason)
 }

@@ -14,7 +14,7 @@ pub const DIR: &str = "history";
 /// A history's files. The older of the two files comes first. The 1 is the format.
 pub const FILES: [&str; 2] = ["1.old.jsonl", "1.jsonl"];
 /// The size at which the newer file takes the place of the older.
-pub const FULL: u64 = 2 << 20;
+pub const MAX_FILE_SIZE: u64 = 2 << 20;
 const MAX_COMMAND: usize = 4096;
 /// The shortest value that is hidden. A shorter one, such as `1`, is in most commands by chance.
 const MIN_HIDDEN: usize = 4;
@@ -60,7 +60,7 @@ pub fn task_dir(state_dir: &Path, identity: &Identity) -> PathBuf {
 }
 
 /// Shortens `script` for the history, and hides each of `values`, which the caller's shell may have put in, quoted or not.
-pub fn shown(script: &[u8], values: &[&str]) -> String {
+pub fn redacted(script: &[u8], values: &[&str]) -> String {
     let mut forms: Vec<String> = values
         .iter()
         .filter(|value| value.len() >= MIN_HIDDEN)

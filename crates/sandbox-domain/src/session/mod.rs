@@ -1,4 +1,6 @@
 //! What a command starts from, and what is kept of it.
 
+pub mod digest;
 pub mod history;
 pub mod login;
+pub mod quote;

@@ -128,7 +128,7 @@ macro_rules! settings {
             }
 
             /// Each setting that is given, for people.
-            pub fn shown(&self) -> BTreeMap<&'static str, String> {
+            pub fn display_values(&self) -> BTreeMap<&'static str, String> {
                 let shown = [$(self.$key.as_ref().map(|value| (stringify!($key), value.show()))),+];
                 shown.into_iter().flatten().collect()
             }

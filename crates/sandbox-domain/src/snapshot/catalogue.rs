@@ -68,7 +68,7 @@ impl Catalogue {
             versioned::decode(FORMAT, "the list of the task's snapshots", bytes)?;
         let is_plain =
             |saved: &SavedSnapshot| saved.id.bytes().all(|byte| byte.is_ascii_hexdigit());
-        Ok(catalogue.filter(|catalogue| catalogue.held().all(is_plain)))
+        Ok(catalogue.filter(|catalogue| catalogue.in_use().all(is_plain)))
     }
 
     pub fn named(&self, name: &Name) -> Result<&SavedSnapshot> {
@@ -89,7 +89,7 @@ impl Catalogue {
     }
 
     /// The snapshots whose files and images must stay: those that are listed, and the one that a pending change needs.
-    pub fn held(&self) -> impl DoubleEndedIterator<Item = &SavedSnapshot> {
+    pub fn in_use(&self) -> impl DoubleEndedIterator<Item = &SavedSnapshot> {
         let needed = match &self.unfinished {
             Some(
                 PendingChange::Replacement(snapshot) | PendingChange::Discard { snapshot, .. },

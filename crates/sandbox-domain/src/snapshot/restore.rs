@@ -22,8 +22,8 @@ pub fn check_settings(saved: &SavedSnapshot, choices: &Choices) -> Result<()> {
     else {
         return Ok(());
     };
-    let [then, now] =
-        [then, now].map(|side| side.shown().remove(setting.key).unwrap_or_else(|| "unset".into()));
+    let [then, now] = [then, now]
+        .map(|side| side.display_values().remove(setting.key).unwrap_or_else(|| "unset".into()));
     let (name, key) = (saved.name.as_str(), setting.key);
     let message =
         format!("the snapshot {name:?} was taken when {key} was {then}, and now it is {now}");

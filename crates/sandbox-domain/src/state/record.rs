@@ -108,7 +108,7 @@ impl CreationMetadata {
     }
 
     /// Whether optional sources are mounted through links. Only an engine needs that, for a sandbox that may start again.
-    pub fn has_stand_ins(&self, traits: &RuntimeTraits) -> bool {
+    pub fn has_optional_links(&self, traits: &RuntimeTraits) -> bool {
         !traits.mounts_open_files && !self.private
     }
 
@@ -189,7 +189,7 @@ impl ManagedSandbox {
     }
 
     /// Whether it is, or was, its task's long-lived sandbox.
-    pub fn is_the_tasks(&self) -> bool {
+    pub fn is_long_lived(&self) -> bool {
         !self.metadata.private && !self.is_on_trial()
     }
 }

@@ -49,7 +49,7 @@ pub trait UsersDirectory {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum ApplyVerdict {
     /// Write it, or delete it.
-    Carry,
+    Write,
     /// The directory agrees with the sandbox, so only the baseline changes.
     AlreadyThere,
     Conflict,
@@ -96,7 +96,7 @@ pub fn judge(
             } else {
                 compare(difference, &dir.present(&difference.path)?, &deleted)
             };
-            if is_deletion && *verdict == ApplyVerdict::Carry {
+            if is_deletion && *verdict == ApplyVerdict::Write {
                 deleted.insert(&difference.path);
             }
         }
@@ -142,7 +142,7 @@ pub fn compare(
     let (old, new) = (difference.old.as_ref(), difference.new.as_ref());
     let is_free = match present {
         UsersFile::Is(version) if Some(version) == new => return ApplyVerdict::AlreadyThere,
-        UsersFile::Is(version) if Some(version) == old => return ApplyVerdict::Carry,
+        UsersFile::Is(version) if Some(version) == old => return ApplyVerdict::Write,
         UsersFile::Is(_) | UsersFile::Special => false,
         UsersFile::Directory(_) if new.is_none() => false,
         _ if new.is_none() => return ApplyVerdict::AlreadyThere,
@@ -150,7 +150,7 @@ pub fn compare(
         UsersFile::Directory(content) => content.iter().all(|path| deleted.contains(path)),
         UsersFile::Behind(other) | UsersFile::SpelledOtherwise(other) => deleted.contains(other),
     };
-    if is_free && old.is_none() { ApplyVerdict::Carry } else { ApplyVerdict::Conflict }
+    if is_free && old.is_none() { ApplyVerdict::Write } else { ApplyVerdict::Conflict }
 }
 
 /// Leaves out each link that would lead outside. That changes where others lead, so it repeats until nothing changes.
@@ -161,7 +161,7 @@ fn leave_out_outward_links(
 ) {
     loop {
         let carried = || {
-            differences.iter().enumerate().filter(|(at, _)| verdicts[*at] == ApplyVerdict::Carry)
+            differences.iter().enumerate().filter(|(at, _)| verdicts[*at] == ApplyVerdict::Write)
         };
         let coming: BTreeMap<_, _> = carried().map(|(_, one)| (&one.path, &one.target)).collect();
         let link_at = |path: &InnerPath| match coming.get(path) {
@@ -203,7 +203,7 @@ pub fn conflict(dir: &Path, paths: &[&InnerPath]) -> Error {
 }
 
 /// The error for a path that changed between the comparison and the write.
-pub fn taken_meanwhile(path: &InnerPath) -> Error {
+pub fn changed_meanwhile(path: &InnerPath) -> Error {
     let message =
         format!("{path} has just changed, or this disk takes another name for the same one");
     Error::new(ErrorKind::Conflict, message, "look at that file")

@@ -50,7 +50,7 @@ impl CopyMarker {
         versioned::decode(FORMAT, "the record of the task's copy", bytes)
     }
 
-    pub fn is_of_the_same_copy_and_boot(&self, other: &Self) -> bool {
+    pub fn is_current(&self, other: &Self) -> bool {
         self.is_whole && (&self.dir, &self.boot) == (&other.dir, &other.boot)
     }
 
@@ -73,7 +73,7 @@ impl CopyMarker {
         was_asked_for: bool,
     ) -> Result<CopyStep> {
         let message = match last {
-            Some(last) if last.is_of_the_same_copy_and_boot(self) => return Ok(CopyStep::Keep),
+            Some(last) if last.is_current(self) => return Ok(CopyStep::Keep),
             _ if is_empty => return Ok(CopyStep::Copy),
             Some(last) if last.is_whole && last.dir == self.dir => return Ok(CopyStep::Keep),
             Some(last) if !last.is_whole && last.incarnation == self.incarnation => {

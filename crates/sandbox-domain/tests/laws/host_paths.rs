@@ -46,7 +46,7 @@ proptest! {
         real in select(vec!["/project/f", "/project2/f", "/etc/f", "/project/.git/config", "/project/a/.GIT/hooks", "/project/state/records"]),
     ) {
         let (is_suspect, trace) = (any_is_suspect(&links), trace(real, Some(PathKind::File), links));
-        let vetted = |purpose| trace.vet(purpose, Path::new(STATE)).ok().map(|safe| safe.as_path().to_owned());
+        let vetted = |purpose| trace.safe_path(purpose, Path::new(STATE)).ok().map(|safe| safe.as_path().to_owned());
         prop_assert_eq!(vetted(PathUse::Mount), (!is_suspect).then(|| real.into()));
         prop_assert_eq!(vetted(PathUse::Copy), (!is_suspect || real == "/project/f").then(|| real.into()));
     }
@@ -73,17 +73,17 @@ proptest! {
             Ok(BindAction::Mount) => prop_assert!(hidden || (is_ours && is.is_some()) || !(is_unusable || is_another)),
             Ok(BindAction::Make) => prop_assert!(!hidden && role == BindRole::Durable && is.is_none()),
             Ok(BindAction::MakeEmpty) => prop_assert!(!hidden && role == BindRole::Worktrees && is.is_none() && !is_suspect),
-            Ok(BindAction::DoWithout(_)) => prop_assert!(!hidden && role == BindRole::Optional && is_unusable),
+            Ok(BindAction::LeaveEmpty(_)) => prop_assert!(!hidden && role == BindRole::Optional && is_unusable),
             Err(_) => prop_assert!(!is_ours && if is_unusable { role != BindRole::Optional } else { is_another }, "refused"),
         }
     }
 
     #[test]
     fn a_mount_holds_and_is_confirmed_only_by_the_very_file(
-        inode in option::of(1..3u64), now in option::of(1..3u64), inside in option::of((1..3u64, 1..3u64)), sound: bool, hidden: bool,
+        inode in option::of(1..3u64), now in option::of(1..3u64), inside in option::of((1..3u64, 1..3u64)), is_verified: bool, hidden: bool,
     ) {
-        let mounted = MountedBind { bind: Bind { hidden, ..bind(BindRole::Writable, "/a") }, file: inode.map(file), sound };
-        prop_assert_eq!(mounted.holds(now.map(file)), sound && inode == now);
+        let mounted = MountedBind { bind: Bind { hidden, ..bind(BindRole::Writable, "/a") }, file: inode.map(file), is_verified };
+        prop_assert_eq!(mounted.is_unchanged(now.map(file)), is_verified && inode == now);
         let on_its_device = inode.zip(inside).filter(|(_, (device, _))| *device == 1).map(|(inode, (_, seen))| inode == seen);
         prop_assert_eq!(mounted.is_confirmed_by(inside), on_its_device == Some(true));
         prop_assert_eq!(mounted.is_refuted_by(inside), on_its_device == Some(false) && !hidden);
@@ -101,7 +101,7 @@ proptest! {
     #[test]
     fn git_is_said_to_be_protected_only_while_each_part_that_exists_is_the_one_that_was_mounted(exists in [prop::bool::weighted(0.8); 3], guarded in [prop::bool::weighted(0.8); 3], was_replaced: bool) {
         let parts = ["/repo/.git", "/repo/.git/config", "/repo/.git/hooks"];
-        let mounted = |role, path| MountedBind { bind: bind(role, path), file: Some(file(1)), sound: true };
+        let mounted = |role, path| MountedBind { bind: bind(role, path), file: Some(file(1)), is_verified: true };
         let mut mounts = vec![mounted(BindRole::Writable, "/repo"), mounted(BindRole::ReadOnly, parts[1])];
         mounts.extend((0..3).filter(|at| exists[*at] && guarded[*at]).map(|at| mounted(BindRole::Git, parts[at])));
         let look = |path: &Path| parts.iter().position(|part| Path::new(part) == path).filter(|at| exists[*at]).map(|_| file(1 + u64::from(was_replaced)));
@@ -122,7 +122,7 @@ fn a_durable_directory_that_is_gone_is_made_again() {
 fn a_link_within_a_durable_directory_may_be_copied_from() {
     let workspace = "/project/state/tasks/t/workspace";
     let within = trace(&format!("{workspace}/f"), None, vec![link(Some(workspace), false)]);
-    assert!(within.vet(PathUse::Copy, Path::new(STATE)).is_ok());
+    assert!(within.safe_path(PathUse::Copy, Path::new(STATE)).is_ok());
 }
 
 #[test]

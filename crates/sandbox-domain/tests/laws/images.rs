@@ -113,7 +113,7 @@ fn a_caller_in_a_container_names_a_path_by_its_innermost_mount() {
         [None, None, None]
     );
     assert!(
-        sharing.has_as_it_is(Path::new("/same/state"))
-            && !sharing.has_as_it_is(Path::new("/a/state"))
+        sharing.shares_at_same_path(Path::new("/same/state"))
+            && !sharing.shares_at_same_path(Path::new("/a/state"))
     );
 }

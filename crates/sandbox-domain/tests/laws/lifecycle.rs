@@ -38,8 +38,8 @@ proptest! {
         prop_assert_eq!(differences(&Given::default()), [].into());
         // What `status` shows can be given back.
         prop_assert_eq!(differences(&plan.settings.clone().into()), [].into());
-        let is = Given::from(plan.settings).shown();
-        let expected = other.shown().into_iter().filter(|(key, value)| *key != "allow_unenforced" && is.get(key) != Some(value)).map(|(key, _)| key).collect();
+        let is = Given::from(plan.settings).display_values();
+        let expected = other.display_values().into_iter().filter(|(key, value)| *key != "allow_unenforced" && is.get(key) != Some(value)).map(|(key, _)| key).collect();
         prop_assert_eq!(differences(&other), expected);
     }
 
@@ -66,7 +66,7 @@ proptest! {
         let Instance { state, created, finished, .. } = sandbox.instance;
         let since = match state { State::Created => created, State::Stopped => finished, _ => None };
         let age = older_than.unwrap_or(if sandbox.metadata.private || state == State::Created { 600_000 } else { 900_000 });
-        prop_assert_eq!(policy.judge(&sandbox, 1_500_000) == ReapVerdict::Take, same_profile && since.is_some_and(|since| since + age <= 1_500_000));
+        prop_assert_eq!(policy.judge(&sandbox, 1_500_000) == ReapVerdict::Remove, same_profile && since.is_some_and(|since| since + age <= 1_500_000));
     }
 
     #[test]
@@ -136,7 +136,7 @@ proptest! {
         prop_assert_eq!(drift_check.judge(&plan.metadata)? == drift::DriftVerdict::Keep, !(implied && may_replace));
         let sources: Vec<_> = drift_check.inherit(&plan.metadata.choices).given.readonly_dirs.unwrap().into_iter().map(|mount| mount.source).collect();
         prop_assert_eq!((sources.len(), sources.contains(&"/h/cache".into())), if implied { (7, false) } else { (1, true) });
-        let mounted = MountedBind { bind: Bind { target: "/root/.hermes/cache".into(), ..bind(BindRole::Optional, "/h/cache") }, file: None, sound: true };
+        let mounted = MountedBind { bind: Bind { target: "/root/.hermes/cache".into(), ..bind(BindRole::Optional, "/h/cache") }, file: None, is_verified: true };
         prop_assert_eq!(hermes_cache::warning(&plan.metadata.choices.given, &[mounted]).is_some(), implied);
         prop_assert_eq!(hermes_cache::warning(&plan.metadata.choices.given, &[]), None);
     }
@@ -154,7 +154,7 @@ proptest! {
     fn a_fallback_to_an_engine_has_a_notice_and_adds_only_an_image(mut given in creation(), has_image: bool, is_named: bool, traits in select(&RUNTIMES)) {
         (given.image, given.runtime) = (given.image.filter(|_| has_image), is_named.then_some(traits.runtime));
         let mut after = given.clone();
-        let is_told = selection::stand_in(&mut after, &traits).is_some();
+        let is_told = selection::announce_fallback(&mut after, &traits).is_some();
         prop_assert_eq!(is_told, !is_named && has_image == traits.is_engineless);
         let fallback = Given { image: Some(ImageName(selection::FALLBACK_IMAGE.into())), ..given.clone() };
         prop_assert_eq!(after, if is_told && !has_image { fallback } else { given });
@@ -205,7 +205,7 @@ proptest! {
     #[test]
     fn an_unasked_restart_costs_no_more_than_an_idle_stop((_, mut plan) in planned(), role in role(), is_missing: bool, is_busy: Option<bool>, idle_timeout in option::of(0..2u64)) {
         plan.metadata.choices.given.idle_timeout = idle_timeout.map(TimeSpan);
-        let lapsed = MountedBind { bind: bind(role, "/a"), file: None, sound: true };
+        let lapsed = MountedBind { bind: bind(role, "/a"), file: None, is_verified: true };
         let would_stop_anyway = plan.metadata.persistent_dirs.len() == 2 && !plan.metadata.private && idle_timeout != Some(0) && is_busy == Some(false);
         let is_dead = role == BindRole::Durable && is_missing && !plan.metadata.private;
         prop_assert_eq!(open::may_restart(&lapsed, is_missing, &plan.metadata, is_busy).is_ok(), would_stop_anyway || is_dead);
@@ -222,7 +222,7 @@ proptest! {
         let given = Given { runtime: Some(Runtime::Cli), engine_binary: Some("podman".into()), ..given };
         let volumes = Some([Volume::parse("/state/tasks/t:/purged", |path| Ok(path.into()))?].into());
         let Given { runtime, image, engine_binary, .. } = given.clone();
-        prop_assert_eq!(remove::emptier(Path::new("/state/tasks/t"), &given)?, Given { runtime, image, engine_binary, volumes, network: Some(Network::Off), ..Given::default() });
+        prop_assert_eq!(remove::purge_settings(Path::new("/state/tasks/t"), &given)?, Given { runtime, image, engine_binary, volumes, network: Some(Network::Off), ..Given::default() });
     }
 }
 
@@ -235,7 +235,7 @@ proptest! {
         (sandbox.instance.created, sandbox.instance.finished) = (Some(0), Some(0));
         sandbox.instance.state = if has_run { State::Stopped } else { State::Created };
         let sandbox = ManagedSandbox::recognise(sandbox.instance, &identity("task")).unwrap()?;
-        let takes = |now| ReapPolicy { profile: None, keep_stopped: TimeSpan(900_000), older_than: None }.judge(&sandbox, now) == ReapVerdict::Take;
+        let takes = |now| ReapPolicy { profile: None, keep_stopped: TimeSpan(900_000), older_than: None }.judge(&sandbox, now) == ReapVerdict::Remove;
         let is_leftover = sandbox.metadata.private || is_on_trial || !has_run;
         let has_the_only_copy = !is_leftover && sandbox.metadata.on_root.contains(&"/workspace".into());
         prop_assert_eq!([599_999, 600_000, 900_000].map(takes), [false, is_leftover, !has_the_only_copy]);
@@ -243,7 +243,7 @@ proptest! {
 
     #[test]
     fn only_the_deletion_of_a_durable_directory_restarts_a_busy_sandbox((_, plan) in planned(), role in role()) {
-        let lapsed = MountedBind { bind: bind(role, "/a"), file: None, sound: true };
+        let lapsed = MountedBind { bind: bind(role, "/a"), file: None, is_verified: true };
         let restarts = |is_missing| open::may_restart(&lapsed, is_missing, &plan.metadata, Some(true)).is_ok();
         prop_assert_eq!([false, true].map(restarts), [false, role == BindRole::Durable && !plan.metadata.private]);
     }
@@ -267,15 +267,15 @@ proptest! {
 #[test]
 fn when_no_runtime_works_each_is_named_unless_the_machine_is_at_fault() {
     let failure = |text| Error::unsupported(text, text);
-    assert_eq!(selection::none_works(vec![]).kind(), ErrorKind::Unsupported);
-    assert_eq!(selection::none_works(vec![failure("a")]), failure("a"));
-    let both = selection::none_works(vec![failure("a"), failure("b")]);
+    assert_eq!(selection::all_failed(vec![]).kind(), ErrorKind::Unsupported);
+    assert_eq!(selection::all_failed(vec![failure("a")]), failure("a"));
+    let both = selection::all_failed(vec![failure("a"), failure("b")]);
     assert_eq!(
         (both.kind(), both.message(), both.hint()),
         (ErrorKind::EngineUnavailable, "a; and b", "a; or b")
     );
     let full = failure("b").caused_by(std::io::Error::from_raw_os_error(28));
-    assert_eq!(selection::none_works(vec![failure("a"), full.clone()]), full);
+    assert_eq!(selection::all_failed(vec![failure("a"), full.clone()]), full);
 }
 
 #[test]
@@ -302,7 +302,7 @@ fn an_entrypoint_that_only_an_adapter_asked_for_is_given_up_where_it_cannot_be_k
     assert_eq!(without_an_engine(by_an_adapter.clone(), &RUNTIMES), Some(Runtime::Native));
     for traits in &RUNTIMES {
         let kept = |mut choices: Choices| {
-            selection::give_up_implied(&mut choices, traits);
+            selection::drop_unsupported_defaults(&mut choices, traits);
             choices.given.entrypoint == keep
         };
         let is_an_engine = matches!(traits.runtime, Runtime::Api | Runtime::Cli);

@@ -128,7 +128,7 @@ proptest! {
         for requested in [RequestedRules::default(), asking_for(&first), asking_for(&second)] {
             prop_assert_eq!(&after.clone().adapted_to(&requested).present, &second);
         }
-        prop_assert_eq!(after.suits(&RequestedRules { offline: true, ..RequestedRules::default() }), !second.has_rules());
+        prop_assert_eq!(after.satisfies(&RequestedRules { offline: true, ..RequestedRules::default() }), !second.has_rules());
     }
 
     #[test]

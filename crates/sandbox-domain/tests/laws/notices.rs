@@ -19,7 +19,7 @@ const WORKSPACE: &str = "/workspace";
 
 fn seen_boot(incarnation: &str, boot: &str, source: &str, file: Option<FileId>) -> SeenBoot {
     let bind = Bind { target: WORKSPACE.into(), ..bind(BindRole::Durable, source) };
-    let mounted = file.map(|file| MountedBind { bind, file: Some(file), sound: true });
+    let mounted = file.map(|file| MountedBind { bind, file: Some(file), is_verified: true });
     SeenBoot {
         incarnation: incarnation.into(),
         boot: boot.into(),

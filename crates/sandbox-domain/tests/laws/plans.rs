@@ -54,7 +54,7 @@ proptest! {
             Err(error) => prop_assert!(refused && error.kind() == ErrorKind::Unsupported, "{}", error),
             Ok(plan) => {
                 prop_assert!(!refused && plan.network == network);
-                for (key, _) in sandbox_domain::plan::limits::Limits::wanted(&plan.settings).as_settings().shown() {
+                for (key, _) in sandbox_domain::plan::limits::Limits::wanted(&plan.settings).as_settings().display_values() {
                     let told = plan.notices.iter().any(|notice| notice.kind() == NoticeKind::NotEnforced && notice.message().contains(&format!("{key} = ")));
                     prop_assert_ne!(plan.limits.as_settings().has(key), told);
                 }
@@ -186,12 +186,12 @@ proptest! {
     fn each_mounted_host_path_is_a_bind_and_only_an_optional_one_is_mounted_through_a_link((situation, mut plan) in planned()) {
         let binds = plan.metadata.binds.clone().unwrap();
         let before = plan.mounts.clone();
-        plan.use_stand_ins(&situation.runtime.traits, Path::new("/state"));
+        plan.use_optional_links(&situation.runtime.traits, Path::new("/state"));
         for (mount, later) in before.iter().zip(&plan.mounts) {
             let (MountSource::Host { path, .. } | MountSource::DurableDirectory(path)) = &mount.source else { continue };
             let bind = binds.iter().find(|bind| bind.target == mount.target).unwrap();
             prop_assert!(bind.real == *path && (mount.read_only || matches!(bind.role, BindRole::Writable | BindRole::Durable | BindRole::Git | BindRole::Guard)));
-            let has_stand_in = matches!(&later.source, MountSource::Host { path, .. } if Some(path) == bind.stand_in(Path::new("/state")).as_ref());
+            let has_stand_in = matches!(&later.source, MountSource::Host { path, .. } if Some(path) == bind.optional_link(Path::new("/state")).as_ref());
             prop_assert!(has_stand_in || mount.source == later.source);
             prop_assert_eq!(has_stand_in, bind.role == BindRole::Optional && !situation.private && !situation.runtime.traits.mounts_open_files);
         }
@@ -200,7 +200,7 @@ proptest! {
     #[test]
     fn a_sandbox_keeps_the_defaults_that_it_was_made_with((situation, mut plan) in planned()) {
         let changed = plan.metadata.defaults.clone();
-        prop_assert!(changed.shown().keys().all(|key| defaults::KEPT_BY_A_TASK.contains(key)));
+        prop_assert!(changed.display_values().keys().all(|key| defaults::KEPT_BY_A_TASK.contains(key)));
         let other = Given { pids: Some(7), ..defaults::current(situation.private) };
         plan.metadata.defaults = defaults::worth_storing(&other, plan.metadata.runtime, situation.private);
         prop_assert_eq!(&plan.metadata.defaults, &Given { pids: Some(7), ..changed });

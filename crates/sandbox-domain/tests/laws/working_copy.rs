@@ -54,8 +54,8 @@ fn where_case_is_ignored_a_rename_is_carried_but_no_other_file_is_overwritten() 
         verdicts[..],
         [
             ApplyVerdict::Conflict,
-            ApplyVerdict::Carry,
-            ApplyVerdict::Carry,
+            ApplyVerdict::Write,
+            ApplyVerdict::Write,
             ApplyVerdict::LeaveOut(_)
         ]
     ));

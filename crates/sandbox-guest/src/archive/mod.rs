@@ -12,7 +12,7 @@ use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::path::Path;
 
 use rustix::process::{Resource, Rlimit, setrlimit};
-use sandbox_fs::Locked;
+use sandbox_fs::ReadOnlyDirs;
 use sandbox_fs::archive::Reader;
 
 use form::ArchiveForm;
@@ -59,5 +59,5 @@ fn replay_all(mut input: impl BufRead, top: &Path) -> io::Result<()> {
 fn empty(directory: &Path) -> io::Result<()> {
     directory
         .read_dir()?
-        .try_for_each(|entry| sandbox_fs::remove_all(&entry?.path(), Locked::Unlock))
+        .try_for_each(|entry| sandbox_fs::remove_all(&entry?.path(), ReadOnlyDirs::Unlock))
 }

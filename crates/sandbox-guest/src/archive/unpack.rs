@@ -8,7 +8,7 @@ use std::os::unix::fs::{FileTypeExt, PermissionsExt, lchown, symlink};
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{CWD, FileType, Mode, XattrFlags};
-use sandbox_fs::Locked;
+use sandbox_fs::ReadOnlyDirs;
 use sandbox_fs::archive::{Kind, Member, Reader};
 
 use super::access_lists;
@@ -77,7 +77,7 @@ fn make(
         }
         (ArchiveForm::Upper, _, Kind::CharacterDevice) => return white_out(path).map(|()| false),
         (ArchiveForm::Replay, _, Kind::CharacterDevice) => {
-            return sandbox_fs::remove_all(path, Locked::Unlock).map(|()| false);
+            return sandbox_fs::remove_all(path, ReadOnlyDirs::Unlock).map(|()| false);
         }
         // A sandbox has the few devices that it needs, and gets no other.
         (_, _, Kind::CharacterDevice | Kind::BlockDevice) => return Ok(false),
@@ -88,7 +88,7 @@ fn make(
     let found = path.symlink_metadata().ok().map(|found| found.file_type());
     let stays = *kind == Kind::Directory && !is_opaque && found.is_some_and(|found| found.is_dir());
     if found.is_some() && !stays {
-        sandbox_fs::remove_all(path, Locked::Unlock)?;
+        sandbox_fs::remove_all(path, ReadOnlyDirs::Unlock)?;
     }
     match kind {
         Kind::Directory if stays => {}

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::fs::Access;
+use sandbox_fs::copy_and_digest;
 use sandbox_fs::tree::{self, Unpacking};
-use sandbox_fs::{AtomicFile, Directory, FileLock, LockMode, Locked, unless_absent};
-use sandbox_protocol::changes::copy_and_digest;
+use sandbox_fs::{AtomicFile, Directory, FileLock, LockMode, ReadOnlyDirs, unless_absent};
 use sandbox_protocol::{Failure, FailureKind, FileAction, Metadata};
 
 use super::helper::{self, Input};
@@ -135,6 +135,6 @@ fn remove(path: &Path, recursive: bool) -> io::Result<()> {
     match (fs::symlink_metadata(path)?.is_dir(), recursive) {
         (false, _) => fs::remove_file(path),
         (true, false) => fs::remove_dir(path),
-        (true, true) => sandbox_fs::remove_all(path, Locked::Refuse),
+        (true, true) => sandbox_fs::remove_all(path, ReadOnlyDirs::Refuse),
     }
 }

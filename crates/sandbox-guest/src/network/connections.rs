@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use sandbox_protocol::Share;
-use sandbox_protocol::gate::{Ask, Carried, Traffic, carry};
+use sandbox_protocol::gate::{ConnectionEnd, GateRequest, Traffic, carry};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::spawn_local;
 use tokio::time::sleep;
@@ -35,12 +35,14 @@ async fn forward_to_gate(network: &Network, mut socket: TcpStream, host: &str, p
     best_effort(socket.set_nodelay(true));
     if let Some(link) = network.gate() {
         let mut channel = link.open(Share::Connections).await;
-        best_effort(channel.sender.message(&Ask::Connect { name: host.into(), port }).await);
+        best_effort(
+            channel.sender.message(&GateRequest::Connect { name: host.into(), port }).await,
+        );
         let (reader, writer) = socket.split();
         match carry(&mut channel, reader, writer, &Traffic::default()).await {
-            Carried::Whole => return,
-            Carried::Cut(None) if link.failure().is_none() => {}
-            Carried::Cut(answer) => refusals.note(host, Some(port), answer),
+            ConnectionEnd::Whole => return,
+            ConnectionEnd::Cut(None) if link.failure().is_none() => {}
+            ConnectionEnd::Cut(answer) => refusals.note(host, Some(port), answer),
         }
     } else {
         refusals.note(host, Some(port), None);

@@ -16,7 +16,7 @@ pub struct Question<'a> {
 
 /// The result of a lookup.
 #[derive(Clone, Copy)]
-pub enum Found {
+pub enum LookupResult {
     Address(Ipv4Addr),
     /// The name may exist, with nothing of that kind.
     Nothing,
@@ -50,12 +50,12 @@ impl<'a> Question<'a> {
     }
 
     /// Encodes the reply. It may not be cached, since the guest listens only for a name that has been asked for.
-    pub fn answer(&self, found: Found) -> Vec<u8> {
+    pub fn answer(&self, found: LookupResult) -> Vec<u8> {
         let mut packet = self.start.to_vec();
         packet[2] = 0x84 | (packet[2] & 1);
-        packet[3] = if matches!(found, Found::NoSuchName) { 0x83 } else { 0x80 };
+        packet[3] = if matches!(found, LookupResult::NoSuchName) { 0x83 } else { 0x80 };
         packet[6..HEADER].fill(0);
-        if let (Found::Address(address), A) = (found, self.kind) {
+        if let (LookupResult::Address(address), A) = (found, self.kind) {
             packet[7] = 1;
             // The question's name, A, internet, no time to live, and four bytes.
             packet.extend([0xc0, HEADER as u8, 0, 1, 0, 1, 0, 0, 0, 0, 0, 4]);
@@ -78,11 +78,11 @@ mod tests {
         let question = Question::read(QUERY).unwrap();
         assert_eq!(question.name, "db.test");
         assert_eq!(
-            question.answer(Found::Address([127, 1, 2, 3].into())),
+            question.answer(LookupResult::Address([127, 1, 2, 3].into())),
             b"\xab\xcd\x85\x80\0\x01\0\x01\0\0\0\0\x02Db\x04test\0\0\x01\0\x01\xc0\x0c\0\x01\0\x01\0\0\0\0\0\x04\x7f\x01\x02\x03"
         );
-        assert_eq!(question.answer(Found::NoSuchName)[3] & 15, 3);
-        assert!(Question::read(&question.answer(Found::Nothing)).is_none());
+        assert_eq!(question.answer(LookupResult::NoSuchName)[3] & 15, 3);
+        assert!(Question::read(&question.answer(LookupResult::Nothing)).is_none());
     }
 
     proptest! {
@@ -91,7 +91,7 @@ mod tests {
         fn a_damaged_query_gets_a_small_answer_or_none(at in 0..QUERY.len(), byte: u8, end in 0..=QUERY.len()) {
             let mut packet = QUERY.to_vec();
             packet[at] = byte;
-            let found = Found::Address(Ipv4Addr::LOCALHOST);
+            let found = LookupResult::Address(Ipv4Addr::LOCALHOST);
             let answer = Question::read(&packet[..end]).map(|question| question.answer(found));
             prop_assert!(answer.is_none_or(|answer| answer.len() <= end + 16));
         }

@@ -10,13 +10,13 @@ use std::io;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use sandbox_protocol::gate::Answer;
+use sandbox_protocol::gate::GateReply;
 use sha1::{Digest, Sha1};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
-use super::dns::Found;
+use super::dns::LookupResult;
 use super::refusals::Refusals;
 
 /// Beyond these, the name that has gone unused the longest loses its address.
@@ -82,7 +82,7 @@ impl NameListeners {
         generation: u64,
         refusals: &Refusals,
         accept: impl Fn(TcpListener, u16) -> JoinHandle<()>,
-    ) -> Found {
+    ) -> LookupResult {
         let mut names = self.names.borrow_mut();
         let mut name = names.remove(host).unwrap_or_else(|| ResolvedName {
             address: address_for(host, |address| {
@@ -121,7 +121,7 @@ impl NameListeners {
             if !name.listeners.is_empty() {
                 names.insert(host.into(), ResolvedName { ports, generation, ..name });
             }
-            return Found::NoSuchName;
+            return LookupResult::NoSuchName;
         }
         if names.len() >= MAX_NAMES {
             let oldest = names.values().map(|name| name.used).min();
@@ -132,7 +132,7 @@ impl NameListeners {
             host.into(),
             ResolvedName { ports, generation, used: Instant::now(), expected, ..name },
         );
-        Found::Address(address)
+        LookupResult::Address(address)
     }
 
     /// Closes the temporary listeners that no client can need any more. True if any is left.
@@ -161,12 +161,12 @@ impl NameListeners {
 }
 
 /// The refusal for a port that a command's server has, in the form in which the gate reports a failed connection.
-fn port_is_taken(port: u16) -> Answer {
+fn port_is_taken(port: u16) -> GateReply {
     let detail = format!(
         "a server in the sandbox listens on port {port} of every address, and would answer in its place, so its name was not resolved; \
          bind that server to 127.0.0.1 or another port, or allow only the host's other ports, as NAME:PORT"
     );
-    Answer::Refused { reason: serde_json::json!({ "why": "failed", "detail": detail }) }
+    GateReply::Refused { reason: serde_json::json!({ "why": "failed", "detail": detail }) }
 }
 
 /// Derives a loopback address from the name, so that an address that was kept across a restart means the same host.

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, VecDeque};
 
 use sandbox_protocol::Finding;
-use sandbox_protocol::gate::Answer;
+use sandbox_protocol::gate::GateReply;
 
 /// So many refusals are kept. The log on the host has the others.
 const MAX_KEPT: usize = 8;
@@ -21,9 +21,9 @@ pub struct Refusals {
 
 impl Refusals {
     /// Records a refused lookup or connection. With no `answer`, there was no gate to give one.
-    pub fn note(&self, host: &str, port: Option<u16>, answer: Option<Answer>) {
+    pub fn note(&self, host: &str, port: Option<u16>, answer: Option<GateReply>) {
         let reason = match answer {
-            Some(Answer::Refused { reason }) => reason,
+            Some(GateReply::Refused { reason }) => reason,
             _ => serde_json::Value::Null,
         };
         self.keep(Finding::Refused { host: host.into(), port, reason });

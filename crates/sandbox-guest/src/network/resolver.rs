@@ -7,12 +7,12 @@ use std::rc::Rc;
 use rustix::net::sockopt::set_socket_reuseaddr;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 use sandbox_protocol::Share;
-use sandbox_protocol::gate::{Answer, Ask};
+use sandbox_protocol::gate::{GateReply, GateRequest};
 use tokio::net::UdpSocket;
 use tokio::task::spawn_local;
 
 use super::connections::accept;
-use super::dns::{Found, Question};
+use super::dns::{LookupResult, Question};
 use super::state::Network;
 use crate::storage::state_files;
 
@@ -47,11 +47,11 @@ async fn serve(network: Rc<Network>, socket: Rc<UdpSocket>) {
             let found = if question.is_for_an_address() {
                 look_up(&network, &question.name).await
             } else {
-                Found::Nothing
+                LookupResult::Nothing
             };
             // A program that gets no answer asks again.
             let _ = socket.send_to(&question.answer(found), asker).await;
-            if matches!(found, Found::Address(_)) {
+            if matches!(found, LookupResult::Address(_)) {
                 network.clients.note_lookup();
                 network.clients.watch(&network.listeners).await;
             }
@@ -71,36 +71,36 @@ pub fn other_name_server() -> Option<String> {
     (first != Ipv4Addr::LOCALHOST.to_string()).then(|| first.into())
 }
 
-async fn look_up(network: &Rc<Network>, name: &str) -> Found {
+async fn look_up(network: &Rc<Network>, name: &str) -> LookupResult {
     // No rule is for these, so that a lookup of one is worth no notice.
     let own = rustix::system::uname();
     if name.rsplit('.').next() == Some("localhost")
         || own.nodename().to_bytes().eq_ignore_ascii_case(name.as_bytes())
     {
-        return Found::NoSuchName;
+        return LookupResult::NoSuchName;
     }
     let generation = network.listeners.generation();
     let ask = async {
         if network.link.borrow().is_none() {
-            return Some(Answer::Refused { reason: serde_json::json!({ "why": "offline" }) });
+            return Some(GateReply::Refused { reason: serde_json::json!({ "why": "offline" }) });
         }
         let link = network.gate()?;
         if let Some(ports) = network.listeners.ports_of(name) {
-            return Some(Answer::Ports { ports });
+            return Some(GateReply::Ports { ports });
         }
         let mut channel = link.open(Share::Greetings).await;
-        channel.sender.message(&Ask::Lookup { name: name.into() }).await.ok()?;
+        channel.sender.message(&GateRequest::Lookup { name: name.into() }).await.ok()?;
         channel.receiver.message().await.ok()
     };
     match ask.await {
-        Some(Answer::Ports { ports }) => {
+        Some(GateReply::Ports { ports }) => {
             let accept =
                 |listener, port| spawn_local(accept(network.clone(), listener, name.into(), port));
             network.listeners.open(name, ports, generation, &network.refusals, accept)
         }
         answer => {
             network.refusals.note(name, None, answer);
-            Found::NoSuchName
+            LookupResult::NoSuchName
         }
     }
 }

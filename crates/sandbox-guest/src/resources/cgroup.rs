@@ -18,7 +18,10 @@ pub fn limits() -> BTreeMap<String, Option<u64>> {
 /// What the sandbox's cgroup uses. With version 1, the sandbox's own group is what is mounted.
 pub fn counters() -> Counters {
     let is_unified = Path::new(TOP).join("cgroup.controllers").exists();
-    Counters::of_cgroup(TOP.as_ref(), &if is_unified { unified_group() } else { String::new() })
+    sandbox_fs::cgroup_usage(
+        TOP.as_ref(),
+        &if is_unified { unified_group() } else { String::new() },
+    )
 }
 
 fn unified_group() -> String {

@@ -8,7 +8,8 @@ use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use sandbox_protocol::changes::{copy_and_hash, hex};
+use sandbox_fs::copy_and_hash;
+use sandbox_fs::hex;
 use sandbox_protocol::{Exec, Text};
 
 /// The shortest value that is hidden. One such as `1` or `true` would be found in much that has nothing to do with it.

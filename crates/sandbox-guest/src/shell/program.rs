@@ -3,7 +3,7 @@
 //! Once a user's function is defined, it may stand for any command. So all that follows the
 //! functions goes through `builtin`.
 
-use sandbox_protocol::{Text, shell_quote};
+use sandbox_protocol::Text;
 
 use super::dump::Key;
 
@@ -166,4 +166,16 @@ impl Program {
             .quoted([definition, guard, last].concat())
             .line("; builtin shopt -u extglob")
     }
+}
+
+/// Appends `word` so that any POSIX shell reads it back as one word, unexpanded.
+pub fn shell_quote(word: &[u8], script: &mut Vec<u8>) {
+    script.push(b'\'');
+    for &byte in word {
+        match byte {
+            b'\'' => script.extend_from_slice(br"'\''"),
+            _ => script.push(byte),
+        }
+    }
+    script.push(b'\'');
 }

@@ -3,10 +3,10 @@
 use std::io::{self, BufRead, Read, Seek, Write};
 use std::path::Path;
 
+use sandbox_fs::copy_and_hash;
 use sandbox_fs::unless_absent;
 use sandbox_protocol::Failure;
-use sandbox_protocol::changes::copy_and_hash;
-use sandbox_protocol::snapshots::{self, Answer, Ask, Question, Told};
+use sandbox_protocol::snapshots::{self, ContentReply, ReadReply, ReadRequest, WantedContent};
 
 use super::content::{Content, open_entry};
 use super::trees::Trees;
@@ -15,14 +15,14 @@ use crate::files::attributes;
 /// Reads all the questions, and then has `answer` write the answer to each.
 pub fn read<W>(
     trees: &Trees,
-    answer: fn(&Path, Ask, &mut W) -> io::Result<()>,
+    answer: fn(&Path, WantedContent, &mut W) -> io::Result<()>,
     input: &mut impl BufRead,
     out: &mut W,
 ) -> Result<(), Failure> {
     // The host reads nothing until it has sent all.
-    let questions: io::Result<Vec<Question>> =
+    let questions: io::Result<Vec<ReadRequest>> =
         std::iter::from_fn(|| snapshots::read(input).transpose()).collect();
-    for Question { place, content } in
+    for ReadRequest { place, content } in
         questions.map_err(|error| Failure::io("the request", error))?
     {
         let path = trees.path(&place);
@@ -31,44 +31,50 @@ pub fn read<W>(
     Ok(())
 }
 
-pub fn answer(path: &Path, ask: Ask, out: &mut impl Write) -> io::Result<()> {
+pub fn answer(path: &Path, ask: WantedContent, out: &mut impl Write) -> io::Result<()> {
     let open = || -> io::Result<_> {
         let attributes = attributes::read(path)?;
-        Ok((attributes, (ask != Ask::Nothing).then(|| Content::open(path)).transpose()?))
+        Ok((attributes, (ask != WantedContent::Nothing).then(|| Content::open(path)).transpose()?))
     };
     let Some((attributes, content)) = unless_absent(open())? else {
-        return write_bare(out, Told::Gone);
+        return write_bare(out, ContentReply::Gone);
     };
     let Some(content) = content else {
-        return snapshots::write(out, &Answer { attributes, content: Told::Nothing });
+        return snapshots::write(out, &ReadReply { attributes, content: ContentReply::Nothing });
     };
-    if ask != (Ask::Content { unless: None }) {
-        let digest = snapshots::copy_exactly(content.reader(), content.length(), &mut io::sink())?;
-        if [Ask::Digest, Ask::Content { unless: Some(digest) }].contains(&ask) {
-            return snapshots::write(out, &Answer { attributes, content: Told::Digest(digest) });
+    if ask != (WantedContent::Content { unless: None }) {
+        let digest = sandbox_fs::copy_exactly(content.reader(), content.length(), &mut io::sink())?;
+        if [WantedContent::Digest, WantedContent::Content { unless: Some(digest) }].contains(&ask) {
+            return snapshots::write(
+                out,
+                &ReadReply { attributes, content: ContentReply::Digest(digest) },
+            );
         }
     }
-    snapshots::write(out, &Answer { attributes, content: Told::Follows(content.length()) })?;
+    snapshots::write(
+        out,
+        &ReadReply { attributes, content: ContentReply::Follows(content.length()) },
+    )?;
     io::copy(&mut content.reader(), out).map(drop)
 }
 
 /// Answers with a file's plain bytes. Processes run meanwhile, so the file may change while it is read.
-pub fn answer_for_diff(path: &Path, ask: Ask, out: &mut impl Write) -> io::Result<()> {
+pub fn answer_for_diff(path: &Path, ask: WantedContent, out: &mut impl Write) -> io::Result<()> {
     let Some(mut file) = unless_absent(open_entry(path))? else {
-        return write_bare(out, Told::Gone);
+        return write_bare(out, ContentReply::Gone);
     };
     let metadata = file.metadata()?;
     let changed = || io::Error::other("it changed while it was read; try again");
     if !metadata.is_file() {
         return Err(changed());
     }
-    if let Ask::Content { unless: Some(known) } = ask {
+    if let WantedContent::Content { unless: Some(known) } = ask {
         if copy_and_hash(&file, &mut io::sink())?.1 == known {
-            return write_bare(out, Told::Digest(known));
+            return write_bare(out, ContentReply::Digest(known));
         }
         file.rewind()?;
     }
-    write_bare(out, Told::Follows(metadata.len()))?;
+    write_bare(out, ContentReply::Follows(metadata.len()))?;
     if io::copy(&mut file.take(metadata.len()), out)? == metadata.len() {
         Ok(())
     } else {
@@ -76,6 +82,6 @@ pub fn answer_for_diff(path: &Path, ask: Ask, out: &mut impl Write) -> io::Resul
     }
 }
 
-fn write_bare(out: &mut impl Write, content: Told) -> io::Result<()> {
-    snapshots::write(out, &Answer { attributes: Vec::new(), content })
+fn write_bare(out: &mut impl Write, content: ContentReply) -> io::Result<()> {
+    snapshots::write(out, &ReadReply { attributes: Vec::new(), content })
 }

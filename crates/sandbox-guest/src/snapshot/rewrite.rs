@@ -7,9 +7,9 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, FileType, Mode};
-use sandbox_fs::{Locked, Walk};
+use sandbox_fs::{ReadOnlyDirs, Walk};
 use sandbox_protocol::Failure;
-use sandbox_protocol::snapshots::{self, Entry, Node, Place, Step};
+use sandbox_protocol::snapshots::{self, Entry, Node, RewriteStep, TreePath};
 
 use super::content;
 use super::sync::ChangedPaths;
@@ -26,7 +26,7 @@ impl Staging<'_> {
     }
 
     /// Where the step with this number stages its file.
-    fn path(&self, place: &Place, number: u64) -> PathBuf {
+    fn path(&self, place: &TreePath, number: u64) -> PathBuf {
         self.dir(place.tree).join(number.to_string())
     }
 
@@ -36,7 +36,7 @@ impl Staging<'_> {
 
     fn clear(&self) {
         for top in &self.0.tops {
-            best_effort(sandbox_fs::remove_all(&top.join(STAGING), Locked::Unlock));
+            best_effort(sandbox_fs::remove_all(&top.join(STAGING), ReadOnlyDirs::Unlock));
         }
     }
 }
@@ -74,7 +74,8 @@ pub fn rewrite(
         apply(&staging, &step, number, &path)
             .map_err(|error| Failure::io(path.display(), error))?;
         changed.note(&step, &path);
-        if let Step::Put(entry, attributes, _) | Step::Adjust(entry, attributes) = step
+        if let RewriteStep::Put(entry, attributes, _) | RewriteStep::Adjust(entry, attributes) =
+            step
             && entry.node == Node::Directory
         {
             dirs.push((entry, attributes));
@@ -97,11 +98,11 @@ fn broken(error: io::Error) -> Failure {
     Failure::io("the snapshot", error)
 }
 
-fn place_of(step: &Step) -> Option<&Place> {
+fn place_of(step: &RewriteStep) -> Option<&TreePath> {
     match step {
-        Step::Remove(place) | Step::Link(place, _) => Some(place),
-        Step::Put(entry, ..) | Step::Adjust(entry, _) => Some(&entry.place),
-        Step::Ready => None,
+        RewriteStep::Remove(place) | RewriteStep::Link(place, _) => Some(place),
+        RewriteStep::Put(entry, ..) | RewriteStep::Adjust(entry, _) => Some(&entry.place),
+        RewriteStep::Ready => None,
     }
 }
 
@@ -111,10 +112,10 @@ fn stage(staging: &Staging<'_>, input: &mut impl BufRead) -> Result<(), Failure>
         let step = snapshots::read(input)
             .and_then(|step| step.ok_or(io::ErrorKind::UnexpectedEof.into()))
             .map_err(broken)?;
-        if step == Step::Ready {
+        if step == RewriteStep::Ready {
             break;
         }
-        if let Step::Put(entry, attributes, length) = &step {
+        if let RewriteStep::Put(entry, attributes, length) = &step {
             let path = staging.path(&entry.place, number);
             let failed = |error| Failure::io(staging.0.path(&entry.place).display(), error);
             make(&path, entry, input.take(*length)).map_err(failed)?;
@@ -139,17 +140,17 @@ fn make(path: &Path, entry: &Entry, content: io::Take<impl Read>) -> io::Result<
     }
 }
 
-fn apply(staging: &Staging<'_>, step: &Step, number: u64, path: &Path) -> io::Result<()> {
+fn apply(staging: &Staging<'_>, step: &RewriteStep, number: u64, path: &Path) -> io::Result<()> {
     match step {
-        Step::Remove(_) => remove(staging.0, path),
-        Step::Put(entry, ..) => {
+        RewriteStep::Remove(_) => remove(staging.0, path),
+        RewriteStep::Put(entry, ..) => {
             in_writable_dir(path, || fs::rename(staging.path(&entry.place, number), path))
         }
-        Step::Link(place, to) => {
-            let first = staging.0.path(&Place { tree: place.tree, path: to.clone() });
+        RewriteStep::Link(place, to) => {
+            let first = staging.0.path(&TreePath { tree: place.tree, path: to.clone() });
             in_writable_dir(path, || fs::hard_link(&first, path))
         }
-        Step::Adjust(entry, attributes) if entry.node != Node::Directory => {
+        RewriteStep::Adjust(entry, attributes) if entry.node != Node::Directory => {
             attributes::adjust(path, entry, attributes)
         }
         _ => Ok(()),
@@ -175,7 +176,7 @@ fn remove(trees: &Trees, path: &Path) -> io::Result<()> {
         let sandbox_fs::Step::Entry(entry) = step else { continue };
         let path = walk.path();
         if !trees.holds_a_mount_point(path) {
-            in_writable_dir(path, || sandbox_fs::remove_all(path, Locked::Unlock))?;
+            in_writable_dir(path, || sandbox_fs::remove_all(path, ReadOnlyDirs::Unlock))?;
         } else if !trees.is_mount_point(path) {
             walk.enter(&entry)?;
         }

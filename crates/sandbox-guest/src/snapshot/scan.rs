@@ -10,7 +10,7 @@ use std::time::UNIX_EPOCH;
 use rustix::fs::{FileType, Stat};
 use rustix::io::Errno;
 use sandbox_fs::{Directory, Step, Walk, mode_of, type_of, unless_absent};
-use sandbox_protocol::snapshots::{self, Entry, MAX_PATH, Node, Place, Time};
+use sandbox_protocol::snapshots::{self, Entry, MAX_PATH, Node, Time, TreePath};
 use sandbox_protocol::{Failure, FailureKind};
 
 use super::mappings;
@@ -125,15 +125,15 @@ fn nested_too_deep(dir: &Path) -> Failure {
     Failure::new(FailureKind::LimitExceeded, message)
 }
 
-fn place_of(tree: u16, path: &Path) -> Place {
-    Place { tree, path: path.as_os_str().as_bytes().into() }
+fn place_of(tree: u16, path: &Path) -> TreePath {
+    TreePath { tree, path: path.as_os_str().as_bytes().into() }
 }
 
 /// The entry for what the walk has come to.
 fn describe(
     walk: &Walk,
     name: &OsStr,
-    place: Place,
+    place: TreePath,
     filter: Option<&CtimeFilter>,
 ) -> io::Result<Entry> {
     let stat = walk.dir().stat(name)?.ok_or(io::ErrorKind::NotFound)?;

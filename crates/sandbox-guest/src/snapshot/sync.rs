@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use sandbox_protocol::Boot;
-use sandbox_protocol::snapshots::{Node, Step};
+use sandbox_protocol::snapshots::{Node, RewriteStep};
 
 use super::trees::Trees;
 use crate::storage::state_files;
@@ -19,16 +19,16 @@ const MAX_SYNCED_SINGLY: usize = 64;
 pub struct ChangedPaths(BTreeSet<PathBuf>);
 
 impl ChangedPaths {
-    pub fn note(&mut self, step: &Step, path: &Path) {
+    pub fn note(&mut self, step: &RewriteStep, path: &Path) {
         if self.0.len() > MAX_SYNCED_SINGLY {
             return;
         }
-        if let Step::Put(entry, ..) | Step::Adjust(entry, _) = step
+        if let RewriteStep::Put(entry, ..) | RewriteStep::Adjust(entry, _) = step
             && matches!(entry.node, Node::File { .. })
         {
             self.0.insert(path.into());
         }
-        if !matches!(step, Step::Adjust(..)) {
+        if !matches!(step, RewriteStep::Adjust(..)) {
             self.0.extend(path.parent().map(PathBuf::from));
         }
     }

@@ -7,7 +7,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use sandbox_protocol::Failure;
-use sandbox_protocol::snapshots::Place;
+use sandbox_protocol::snapshots::TreePath;
 
 use crate::storage::state_files::STATE;
 
@@ -49,7 +49,7 @@ impl Trees {
         self.tops.get(usize::from(tree)).map_or("/nowhere".as_ref(), PathBuf::as_path)
     }
 
-    pub fn path(&self, place: &Place) -> PathBuf {
+    pub fn path(&self, place: &TreePath) -> PathBuf {
         let top = self.top(place.tree);
         if place.path.is_empty() { top.into() } else { top.join(OsStr::from_bytes(&place.path)) }
     }

@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use sandbox_fs::Locked;
+use sandbox_fs::ReadOnlyDirs;
 use tokio::net::UnixListener;
 use tokio::sync::Notify;
 
@@ -48,7 +48,7 @@ impl OwnFiles {
 
     /// Listens on the socket that `guest connect` joins, and from then on watches all the files.
     pub fn listen(&self) -> io::Result<UnixListener> {
-        best_effort(sandbox_fs::remove_all(SOCKET.as_ref(), Locked::Unlock));
+        best_effort(sandbox_fs::remove_all(SOCKET.as_ref(), ReadOnlyDirs::Unlock));
         let listener = UnixListener::bind(SOCKET)?;
         fs::set_permissions(SOCKET, Permissions::from_mode(0o600))?;
         self.expected.replace([PROGRAM, BOOT, SOCKET].map(|path| (path, signature(path))).into());
@@ -116,13 +116,13 @@ impl OwnFiles {
 
 fn write(path: &str, content: &[u8], mode: u32) -> io::Result<()> {
     make_parent(path.as_ref(), 0o755)?;
-    sandbox_fs::remove_all(path.as_ref(), Locked::Unlock)?;
+    sandbox_fs::remove_all(path.as_ref(), ReadOnlyDirs::Unlock)?;
     fs::write(path, content)?;
     fs::set_permissions(path, Permissions::from_mode(mode))
 }
 
 fn make_parent(path: &Path, mode: u32) -> io::Result<()> {
     let Some(parent) = path.parent().filter(|parent| !parent.is_dir()) else { return Ok(()) };
-    sandbox_fs::remove_all(parent, Locked::Unlock)?;
+    sandbox_fs::remove_all(parent, ReadOnlyDirs::Unlock)?;
     DirBuilder::new().mode(mode).create(parent)
 }

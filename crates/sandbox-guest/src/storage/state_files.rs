@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use sandbox_fs::{Durability, Locked, write_atomic};
+use sandbox_fs::{Durability, ReadOnlyDirs, write_atomic};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -33,7 +33,7 @@ pub fn dir(incarnation: &str) -> PathBuf {
 pub fn prepare(dir: &Path) -> io::Result<()> {
     let me = rustix::process::geteuid().as_raw();
     if !fs::symlink_metadata(dir).is_ok_and(|found| found.is_dir() && found.uid() == me) {
-        sandbox_fs::remove_all(dir, Locked::Unlock)?;
+        sandbox_fs::remove_all(dir, ReadOnlyDirs::Unlock)?;
     }
     DirBuilder::new().recursive(true).mode(0o700).create(dir)
 }
@@ -47,7 +47,7 @@ pub fn make_homes_dir() {
 pub fn remove_other_incarnations(dir: &Path) {
     for entry in fs::read_dir(STATE).into_iter().flatten().flatten() {
         if ![dir, &dir.with_extension("tmp")].contains(&entry.path().as_path()) {
-            best_effort(sandbox_fs::remove_all(&entry.path(), Locked::Unlock));
+            best_effort(sandbox_fs::remove_all(&entry.path(), ReadOnlyDirs::Unlock));
         }
     }
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 
-use sandbox_core::Destination;
+use sandbox_core::SandboxAddress;
 use sandbox_domain::settings::Choices;
 use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::settings::units::TimeSpan;
@@ -52,7 +52,7 @@ pub const ENGINE_VARIABLES: [&str; 22] = [
 pub enum Work {
     Relay {
         socket: String,
-        destination: Box<Destination>,
+        destination: Box<SandboxAddress>,
     },
     Reap {
         keep_stopped: TimeSpan,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use sandbox_core::Context;
-use sandbox_domain::lifecycle::reap::SWEEP_INTERVAL;
+use sandbox_domain::lifecycle::reap::REAP_INTERVAL;
 use sandbox_domain::state::identity::{Label, digest};
 
 use super::job::{BackgroundJob, Helper, Work};
@@ -20,7 +20,7 @@ pub fn reap_if_due(manager: &Manager, host: &LocalHost, helper: Option<&Helper>)
     let Context { identity, choices, .. } = manager.task.context();
     let label = identity.namespace.label(Label::Agent);
     let name = digest(&[identity.profile.as_str().as_bytes(), label.as_bytes()]);
-    let interval = Duration::from_millis(SWEEP_INTERVAL.min(manager.keep_stopped).0);
+    let interval = Duration::from_millis(REAP_INTERVAL.min(manager.keep_stopped).0);
     let last = host.state_dir.join(DIR).join(&name).metadata().and_then(|file| file.modified());
     if last.is_ok_and(|last| last.elapsed().is_ok_and(|passed| passed < interval)) {
         return;

@@ -9,7 +9,7 @@ mod socket;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use sandbox_core::{Context, Destination, Gates, Task};
+use sandbox_core::{Context, Gates, SandboxAddress, Task};
 use sandbox_domain::Result;
 use sandbox_domain::network::gate_config::{GateConfig, GateReport};
 use tokio::sync::{Mutex, oneshot};
@@ -56,11 +56,11 @@ impl LocalGates {
 }
 
 #[async_trait]
-impl Gates for LocalGates {
-    async fn order(
+impl Gates<Context> for LocalGates {
+    async fn configure(
         &self,
         context: &Context,
-        destination: &Destination,
+        destination: &SandboxAddress,
         config: &GateConfig,
     ) -> Result<Option<GateReport>> {
         if context.call.private {
@@ -74,7 +74,7 @@ impl Gates for LocalGates {
     async fn start(
         &self,
         context: &Context,
-        destination: &Destination,
+        destination: &SandboxAddress,
         config: &GateConfig,
     ) -> Result<GateReport> {
         socket::make_dir(&self.host, &context.identity)?;
@@ -90,7 +90,7 @@ impl Gates for LocalGates {
             }
             let pause = started.elapsed() / 8;
             sleep(pause.clamp(Duration::from_millis(1), Duration::from_millis(50))).await;
-            if let Some(report) = self.order(context, destination, config).await? {
+            if let Some(report) = self.configure(context, destination, config).await? {
                 return Ok(report);
             }
         }

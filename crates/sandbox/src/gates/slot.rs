@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use sandbox_core::{Destination, Task};
+use sandbox_core::{SandboxAddress, Task};
 use sandbox_domain::Result;
 use sandbox_domain::network::gate_config::{GateConfig, GateReport};
 use sandbox_gate::{Ending, Gate};
@@ -20,7 +20,7 @@ pub struct GateSlot {
 
 struct Serving {
     gate: Gate,
-    destination: Destination,
+    destination: SandboxAddress,
     attached_at: Instant,
 }
 
@@ -37,7 +37,7 @@ impl GateSlot {
     pub async fn configure(
         &mut self,
         task: &Task,
-        destination: Destination,
+        destination: SandboxAddress,
         config: GateConfig,
     ) -> Result<GateReport> {
         self.serving.take_if(|serving| serving.destination.record.boot != destination.record.boot);
@@ -47,11 +47,11 @@ impl GateSlot {
             attached_at: Instant::now(),
         };
         let serving = self.serving.get_or_insert_with(new);
-        serving.gate.take(config);
+        serving.gate.configure(config);
         if !serving.gate.is_attached() {
             serving.attach(task).await?;
         }
-        serving.gate.tell_guest().await
+        serving.gate.update_guest().await
     }
 
     /// Waits until the gate no longer serves its sandbox, and for ever if it has none yet.
@@ -67,13 +67,13 @@ impl GateSlot {
         let Some(serving) = &mut self.serving else { return false };
         serving.attached_at.elapsed() > MIN_STREAM_LIFETIME
             && serving.attach(task).await.is_ok()
-            && serving.gate.tell_guest().await.is_ok()
+            && serving.gate.update_guest().await.is_ok()
     }
 }
 
 impl Serving {
     async fn attach(&mut self, task: &Task) -> Result<()> {
-        let stream = task.stream_to(&self.destination).await?;
+        let stream = task.connect_for_gate(&self.destination).await?;
         self.attached_at = Instant::now();
         self.gate.attach(stream, self.destination.record.boot.as_deref()).await
     }

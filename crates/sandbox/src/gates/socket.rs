@@ -4,7 +4,7 @@ use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::time::Duration;
 
-use sandbox_core::{Destination, Task};
+use sandbox_core::{SandboxAddress, Task};
 use sandbox_domain::mounts::directories::{GATES, gate_dir};
 use sandbox_domain::network::gate_config::{GateConfig, GateReport};
 use sandbox_domain::state::identity::Identity;
@@ -29,7 +29,7 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(40);
 const UNATTACHED_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A caller's stream, and the line that it sent.
-type GateCall = (BufReader<UnixStream>, (Destination, GateConfig));
+type GateCall = (BufReader<UnixStream>, (SandboxAddress, GateConfig));
 
 pub fn failed(why: impl std::fmt::Display) -> Error {
     let hint = "try again; {stop} also ends the gate, whose log is logs/gate.log in `state_dir`";
@@ -45,7 +45,7 @@ pub fn make_dir(host: &LocalHost, identity: &Identity) -> Result<()> {
 pub async fn call(
     host: &LocalHost,
     identity: &Identity,
-    destination: &Destination,
+    destination: &SandboxAddress,
     config: &GateConfig,
 ) -> Result<Option<GateReport>> {
     let exchange = async {

@@ -63,8 +63,8 @@ impl LocalHost {
     /// Deletes a document. False if there was none.
     fn remove(&self, dir: &str, name: &str) -> Result<bool> {
         let path = self.document_path(dir, name);
-        let removed =
-            unless_absent(sandbox_fs::remove_written(&path)).map_err(|error| failed(&path, error))?;
+        let removed = unless_absent(sandbox_fs::remove_written(&path))
+            .map_err(|error| failed(&path, error))?;
         Ok(removed.is_some())
     }
 

@@ -14,7 +14,7 @@ use super::state_dir::{LocalHost, failed};
 impl Logs for LocalHost {
     fn add_to_history(&self, dir: &Path, line: &str) -> Result<()> {
         self.private_dir(history::DIR)?;
-        let open = || RotatingLog::open(dir, history::FILES, history::FULL);
+        let open = || RotatingLog::open(dir, history::FILES, history::MAX_FILE_SIZE);
         let log = open().or_else(|_| fs::create_dir_all(dir).and_then(|()| open()));
         log.and_then(|mut log| log.append(line)).map_err(|error| failed(dir, error))
     }

@@ -7,7 +7,6 @@ use std::time::UNIX_EPOCH;
 use sandbox_domain::Result;
 use sandbox_domain::mounts::host_paths::SafePath;
 use sandbox_domain::ports::Machine;
-use sandbox_protocol::usage::Counters;
 
 use super::files::{PipeWait, path_error, read_traced};
 use super::state_dir::{LocalHost, uid};
@@ -45,7 +44,7 @@ impl Machine for LocalHost {
 
     fn cgroup_usage(&self, id: &str) -> [Option<u64>; 3] {
         let Some(group) = usage::cgroup_of(id, uid()) else { return [None; 3] };
-        let used = Counters::of_cgroup(usage::CGROUPS.as_ref(), &group);
+        let used = sandbox_fs::cgroup_usage(usage::CGROUPS.as_ref(), &group);
         [used.memory_bytes, used.cpu_millis, used.pids]
     }
 }

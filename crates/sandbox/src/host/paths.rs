@@ -29,7 +29,7 @@ impl HostPaths for LocalHost {
         Ok(if let PathLookup::Some(_, file) = look_up(path)? { Some(file) } else { None })
     }
 
-    fn times_of_change(&self, path: &Path) -> Result<Vec<i128>> {
+    fn change_times(&self, path: &Path) -> Result<Vec<i128>> {
         let Some(outermost) = self.writable_above(path)?.pop() else { return Ok(Vec::new()) };
         let mut times = Vec::new();
         for step in path.ancestors().take_while(|step| step.starts_with(outermost)) {

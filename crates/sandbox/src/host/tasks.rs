@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use sandbox_domain::Result;
 use sandbox_domain::mounts::host_paths::PathLookup;
 use sandbox_domain::ports::Directories;
-use sandbox_fs::Locked;
+use sandbox_fs::ReadOnlyDirs;
 
 use super::state_dir::{LocalHost, failed};
 use super::trace::failed_lookup;
@@ -37,7 +37,7 @@ impl Directories for LocalHost {
 
     async fn delete_dir(&self, path: &Path) -> Result<bool> {
         let dir = path.to_owned();
-        let delete = move || sandbox_fs::remove_all(&dir, Locked::Unlock);
+        let delete = move || sandbox_fs::remove_all(&dir, ReadOnlyDirs::Unlock);
         match tokio::task::spawn_blocking(delete).await.unwrap_or_else(|error| Err(error.into())) {
             Ok(()) => Ok(true),
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(false),

@@ -75,13 +75,13 @@ impl Settings {
         }
         let (given, options) = draft.finish();
         let mut choices = Choices { given, file: named, ..choices };
-        let mut rules = stored_rules::settle(options.asked(), &mut choices)?;
+        let mut rules = stored_rules::reconcile_with_network(options.asked(), &mut choices)?;
         if self.needs_network {
             choices.implied.remove("network");
         }
         if let Some(file) = file.clone().filter(|file| toml_file::can_be_read_again(file)) {
             let last_entry = |key: &str| entries.iter().rfind(|entry| entry.key == key);
-            rules = rules.noting_file(file, |key| {
+            rules = rules.with_file_rules(file, |key| {
                 last_entry(key).is_some_and(|entry| entry.source == SettingSource::File)
             });
         }

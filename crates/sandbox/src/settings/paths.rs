@@ -81,6 +81,6 @@ impl<'a> PathResolver<'a> {
 /// Refuses what was read if a sandbox could have made a link in its path.
 pub fn check_traces(traces: impl IntoIterator<Item = PathTrace>, host: &LocalHost) -> Result<()> {
     traces.into_iter().try_for_each(|trace| {
-        host.classify_links(trace)?.vet(PathUse::Copy, &host.state_dir).map(drop)
+        host.classify_links(trace)?.safe_path(PathUse::Copy, &host.state_dir).map(drop)
     })
 }

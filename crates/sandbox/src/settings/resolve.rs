@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sandbox_core::{Call, Gates, Task};
+use sandbox_core::{Call, Context, Gates, Task};
 use sandbox_domain::Result;
 use sandbox_domain::diagnostics::hint;
 use sandbox_domain::mounts::layout::ProtectedPaths;
@@ -90,15 +90,15 @@ impl Settings {
             env: options.env,
             caller: caller.clone(),
             cache_dir: caller.base_dir("XDG_CACHE_HOME", ".cache").map(|dir| dir.join("sandbox")),
-            guarded: protected,
-            followed: followed.collect::<Result<_>>()?,
+            protected,
+            path_traces: followed.collect::<Result<_>>()?,
             progress: self.progress.clone().unwrap_or_else(|| Arc::new(|_| {})),
             wording: self.wording.unwrap_or(hint::for_library),
             notices,
             creation_notices,
-            asked: rules,
+            rules,
             settings_file: choices.file.clone(),
-            rules_in: {
+            read_rules: {
                 let (host, caller) = (host.clone(), caller.clone());
                 Arc::new(move |file| toml_file::rules_in(file, &caller, &host))
             },
@@ -137,11 +137,11 @@ impl Settings {
 }
 
 #[cfg(feature = "gate")]
-fn gates(host: &LocalHost, helper: Option<Helper>) -> Option<Arc<dyn Gates>> {
+fn gates(host: &LocalHost, helper: Option<Helper>) -> Option<Arc<dyn Gates<Context>>> {
     Some(Arc::new(crate::gates::LocalGates::new(host.clone(), helper)))
 }
 
 #[cfg(not(feature = "gate"))]
-fn gates(_: &LocalHost, _: Option<Helper>) -> Option<Arc<dyn Gates>> {
+fn gates(_: &LocalHost, _: Option<Helper>) -> Option<Arc<dyn Gates<Context>>> {
     None
 }

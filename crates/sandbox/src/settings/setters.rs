@@ -73,7 +73,7 @@ mod tests {
             .idle_timeout(Duration::from_nanos(1))
             .volumes(["/usr:/u:ro"]);
         let manager = settings.manager().unwrap();
-        let shown = manager.task.context().choices.given.shown();
+        let shown = manager.task.context().choices.given.display_values();
         let wanted = [
             ("cpus", "0.5"),
             ("idle_timeout", "1ms"),

@@ -109,9 +109,10 @@ impl<'a> Opening<'a> {
         let mut notices = self.notices.for_caller(self.context, self.last, &attachment);
         if let Some(processes) = attachment.engine.as_ref().and_then(|engine| engine.processes()) {
             let has_started = self.has_started && !self.context.call.private;
-            notices.extend(rlimits::notice(&processes.ceilings(&attachment.id), has_started));
+            notices
+                .extend(rlimits::notice(&processes.resource_limits(&attachment.id), has_started));
         }
-        notices.extend(attachment.warnings(&self.context.call.guarded));
+        notices.extend(attachment.warnings(&self.context.call.protected));
         Ok((attachment, notices))
     }
 

@@ -75,7 +75,7 @@ impl Opening<'_> {
         old: &ManagedSandbox,
     ) -> Result<Attempt> {
         let rules = rule_store::load(self.context, &*task.engine).await?.unwrap_or_default();
-        if !drift::may_take_new_image(&old.metadata, &rules, &self.context.call.asked) {
+        if !drift::may_take_new_image(&old.metadata, &rules, &self.context.call.rules) {
             return self.resume(task, old).await;
         }
         let Given { image, platform, .. } = old.metadata.choices.given.clone();
@@ -165,7 +165,7 @@ impl Opening<'_> {
             records::delete_state(self.context, &task.lock)?;
         }
         let had_orphan = match task.engine.processes() {
-            Some(processes) => processes.make_way(&context.identity.name()).await?,
+            Some(processes) => processes.remove_unlisted(&context.identity.name()).await?,
             None => false,
         };
         if had_orphan && previous.is_none() {

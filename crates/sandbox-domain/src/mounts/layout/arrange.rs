@@ -111,7 +111,7 @@ impl Layout<'_> {
                 if trace.found == PathLookup::Nothing
                     && self.guarded.made_if_missing.contains(named) =>
             {
-                Ok(Some(trace.vet(PathUse::Mount, &self.host.state_dir)?.as_path().into()))
+                Ok(Some(trace.safe_path(PathUse::Mount, &self.host.state_dir)?.as_path().into()))
             }
             _ => Ok(None),
         }

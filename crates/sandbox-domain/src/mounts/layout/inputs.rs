@@ -27,7 +27,7 @@ pub struct ProtectedPaths {
 
 impl ProtectedPaths {
     /// Adds the files that `predecessor` protected, so that a call need not name them again.
-    pub fn with_those_of(mut self, predecessor: Option<&CreationMetadata>) -> Self {
+    pub fn including_those_of(mut self, predecessor: Option<&CreationMetadata>) -> Self {
         let binds = predecessor.into_iter().flat_map(|metadata| metadata.binds.iter().flatten());
         for bind in
             binds.filter(|bind| bind.role == BindRole::Guard && bind.kind == Some(PathKind::File))
@@ -74,7 +74,7 @@ impl Layout<'_> {
         reason: &str,
     ) -> Result<Option<MountEntry>> {
         let Some(trace) = self.host.paths.get(named) else { return Ok(None) };
-        let safe = trace.vet(PathUse::Mount, &self.host.state_dir)?;
+        let safe = trace.safe_path(PathUse::Mount, &self.host.state_dir)?;
         let Some(kind) = trace.kind() else { return Ok(None) };
         Ok(Some(MountEntry::host(target, safe.as_path(), kind, role, reason).named(named)))
     }

@@ -80,7 +80,7 @@ impl Layout<'_> {
     fn durable(&self, part: &str, target: &str) -> MountEntry {
         let reason = format!("the task's durable {part}");
         let dir = task_dir(&self.host.state_dir, self.task).join(part);
-        if self.runtime.sharing.has_as_it_is(&self.host.state_dir) {
+        if self.runtime.sharing.shares_at_same_path(&self.host.state_dir) {
             return MountEntry::host(target, &dir, PathKind::Directory, BindRole::Durable, &reason);
         }
         let volume = MountSource::DurableVolume { task: self.task.into(), part: part.into() };

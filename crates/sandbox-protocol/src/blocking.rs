@@ -5,12 +5,12 @@ use std::io::{self, BufRead, Write};
 use crate::Request;
 
 /// A guest to which blocking code can send requests.
-pub trait Guest {
-    fn begin(&self, request: Request) -> io::Result<Box<dyn Talk>>;
+pub trait BlockingGuest {
+    fn begin(&self, request: Request) -> io::Result<Box<dyn BlockingRequest>>;
 }
 
 /// One request's input and output. Reading ends only once the guest has said that all went well.
-pub trait Talk: BufRead + Write + Send {
+pub trait BlockingRequest: BufRead + Write + Send {
     fn end_input(&mut self) -> io::Result<()>;
 
     /// Ends the input and waits for success, for a request that has no more output.

@@ -12,7 +12,7 @@ use sandbox_domain::settings::Network;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_fs::archive::{Kind, Member, Writer};
 
-use crate::archives::{self, Archives, Clash, GuestDirectory};
+use crate::archives::{self, Archives, GuestDirectory, OnTypeConflict};
 use crate::{Dialect, refusals};
 
 const RESOLVER_FILE: &str = "/etc/resolv.conf";
@@ -57,8 +57,10 @@ pub async fn create(
 /// Creates a container whose root takes no copy. The guest goes onto a helper container's volume, which the
 /// sandbox then takes over.
 async fn create_sealed(engine: &dyn Archives, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
-    let mut helper = plan
-        .helper(format!("{}-{}-to", plan.identity.name(), plan.metadata.incarnation), Vec::new());
+    let mut helper = plan.helper_container(
+        format!("{}-{}-to", plan.identity.name(), plan.metadata.incarnation),
+        Vec::new(),
+    );
     helper.image_volumes.clear();
     let carrier = archives::make_helper(engine, &helper, GuestDirectory::OnNewVolume).await?;
     let create = async {
@@ -85,7 +87,7 @@ async fn put(engine: &dyn Archives, id: &str, dir: &str, items: &[Item<'_>]) -> 
             "check `guest_path`",
         )
     })?;
-    match engine.import(id, dir, Box::pin(Cursor::new(tar)), Clash::Replace).await? {
+    match engine.import(id, dir, Box::pin(Cursor::new(tar)), OnTypeConflict::Replace).await? {
         Err(reason) if !refusals::is_gone(&reason) => refusals::of_create(&reason),
         _ => Ok(Created::New(id.into())),
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use sandbox_domain::mounts::directories::filled_at;
+use sandbox_domain::mounts::directories::seed_target;
 use sandbox_domain::mounts::mount::Mount;
 use sandbox_domain::mounts::worktrees::lexically;
 use sandbox_domain::ports::{CopyDestination, ImageCopy, OnProgress};
@@ -16,7 +16,7 @@ use sandbox_fs::archive::{Kind, Member, Reader, Writer};
 use tokio::io::AsyncReadExt;
 use tokio_util::io::SyncIoBridge;
 
-use crate::archives::{self, Archives, BUFFER, Clash, GuestDirectory, Tar};
+use crate::archives::{self, Archives, BUFFER_SIZE, GuestDirectory, OnTypeConflict, Tar};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 /// A copy that stands still for so many intervals, five minutes, has stalled.
@@ -64,7 +64,7 @@ async fn copy_through(
             tar.read_to_end(&mut bytes).await.map_err(|error| archives::unreadable(path, error))?;
             tar = Box::pin(Cursor::new(bytes));
         }
-        let dir = if mounts.is_some() { seed.to.into() } else { filled_at(seed.to) };
+        let dir = if mounts.is_some() { seed.to.into() } else { seed_target(seed.to) };
         let rewriter = Rewriter::new(seed, mounts.unwrap_or_default());
         let bytes = rewriter.bytes.clone();
         let activity = format!("copying the image's {path}");
@@ -81,7 +81,7 @@ async fn copy_through(
         outcome?.map_err(|reason| {
             let message = format!("cannot copy the image's {path} to {}: {reason}", seed.to);
             let hint = "try again, or use {set layout=image}, which copies nothing";
-            Error::new(ErrorKind::StartFailed, message, hint).caused_by_words(&reason)
+            Error::new(ErrorKind::StartFailed, message, hint).caused_by_text(&reason)
         })?;
     }
     Ok(())
@@ -94,11 +94,11 @@ async fn import_rewritten(
     id: &str,
     dir: &str,
 ) -> Result<Result<(), String>> {
-    let (writer, reader) = tokio::io::duplex(4 * BUFFER);
-    let writer = BufWriter::with_capacity(BUFFER, SyncIoBridge::new(writer));
+    let (writer, reader) = tokio::io::duplex(4 * BUFFER_SIZE);
+    let writer = BufWriter::with_capacity(BUFFER_SIZE, SyncIoBridge::new(writer));
     let (read, written) = tokio::join!(
         archives::read(tar, move |bytes| rewriter.rewrite(bytes, writer)),
-        engine.import(id, dir, Box::pin(reader), Clash::Fail)
+        engine.import(id, dir, Box::pin(reader), OnTypeConflict::Fail)
     );
     // An engine may hang up once it has seen the archive's end.
     Ok(match read {

@@ -5,7 +5,7 @@ use sandbox_domain::mounts::engine_paths::EnginePaths;
 use sandbox_domain::plan::users;
 use sandbox_domain::runtime::capabilities::{Capabilities, Enforcement, ImageFacts, RuntimeTraits};
 use sandbox_domain::runtime::hardware::Cpu;
-use sandbox_domain::runtime::instance::{HostMount, Instance, State, StrayVolume};
+use sandbox_domain::runtime::instance::{HostMount, Instance, OrphanedVolume, State};
 use sandbox_domain::settings::units::Cpus;
 use sandbox_domain::snapshot::root::RootStorage;
 use sandbox_domain::state::identity::Labels;
@@ -88,9 +88,9 @@ pub fn host_mounts(json: &Value) -> Result<Vec<HostMount>> {
 }
 
 /// Reads a volume from an entry of a listing, or from an inspection.
-pub fn stray(json: &Value) -> Result<StrayVolume> {
+pub fn orphaned_volume(json: &Value) -> Result<OrphanedVolume> {
     let name = json["Name"].as_str().ok_or_else(|| unreadable("volume ls"))?;
-    Ok(StrayVolume { name: name.into(), labels: labels(json) })
+    Ok(OrphanedVolume { name: name.into(), labels: labels(json) })
 }
 
 fn labels(json: &Value) -> Labels {
@@ -124,7 +124,7 @@ pub fn layers(image: &Value) -> Vec<String> {
 }
 
 /// How to store the root of an inspected `container`, which was made from the inspected `image`.
-pub fn storing(container: &Value, image: &Value, dialect: Dialect) -> RootStorage {
+pub fn root_storage(container: &Value, image: &Value, dialect: Dialect) -> RootStorage {
     let max_layers: usize = match dialect {
         // It refuses more than 125.
         Dialect::Docker => 120,
@@ -215,7 +215,7 @@ pub fn capabilities(
             mount_options: true,
         },
         limits_remedy: None,
-        most_cpus: cpus.and_then(|cpus| u32::try_from(cpus.saturating_mul(1000)).ok()).map(Cpus),
+        max_cpus: cpus.and_then(|cpus| u32::try_from(cpus.saturating_mul(1000)).ok()).map(Cpus),
         root_is_caller: rootless,
         has_one_user: false,
         runs_images: true,

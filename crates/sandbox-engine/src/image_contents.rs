@@ -24,7 +24,7 @@ enum ImageEntry {
 }
 
 /// Finds out what an image has in the directories that a sandbox may cover, through a helper container.
-pub async fn look_into(
+pub async fn survey_image(
     engine: &dyn Archives,
     helper: &Plan,
     image: &ImageFacts,

@@ -1,14 +1,8 @@
-//! Hashing a stream, and writing a line of JSON.
+//! Hashing a stream while it is copied.
 
 use std::io::{self, Read, Write};
 
-use serde::Serialize;
 use sha2::{Digest, Sha256};
-
-pub fn write_line(out: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
-    serde_json::to_writer(&mut *out, message)?;
-    out.write_all(b"\n")
-}
 
 /// Copies all of `content`, and gives its size and its digest: SHA-256, in hex.
 pub fn copy_and_digest(content: impl Read, out: &mut impl Write) -> io::Result<(u64, String)> {
@@ -38,4 +32,12 @@ pub fn copy_and_hash(mut content: impl Read, out: &mut impl Write) -> io::Result
         size += piece.len() as u64;
     }
     Ok((size, hasher.finalize().into()))
+}
+
+/// Copies exactly `length` bytes, and gives their digest.
+pub fn copy_exactly(input: impl Read, length: u64, out: &mut impl Write) -> io::Result<[u8; 32]> {
+    match copy_and_hash(input.take(length), out)? {
+        (copied, digest) if copied == length => Ok(digest),
+        _ => Err(io::ErrorKind::UnexpectedEof.into()),
+    }
 }

@@ -1,0 +1,13 @@
+//! Quoting a word for a shell.
+
+/// Appends `word` so that any POSIX shell reads it back as one word, unexpanded.
+pub fn shell_quote(word: &[u8], script: &mut Vec<u8>) {
+    script.push(b'\'');
+    for &byte in word {
+        match byte {
+            b'\'' => script.extend_from_slice(br"'\''"),
+            _ => script.push(byte),
+        }
+    }
+    script.push(b'\'');
+}
