@@ -181,8 +181,12 @@ impl Opening<'_> {
         let (context, engine) = (self.context, &task.engine);
         let binds = binds::of_sandbox(context, &**engine, sandbox).await?;
         let mut mounts = binds::prepare(context, &sandbox.metadata, &binds, &engine.traits())?;
-        let guest = plan::guest_program(context, &sandbox.metadata.choices.given)
-            .or_else(|_| context.host.guest(None))?;
+        let guest = match plan::guest_program(context, &sandbox.metadata.choices.given) {
+            Ok(guest) => guest,
+            Err(_) if engine.traits().runs_elsewhere => context.host.guest(None)?,
+            // Its own guest may be for another architecture, so it keeps the one that it has.
+            Err(_) => Default::default(),
+        };
         let options = StartOptions { guest, without: mounts.without.clone() };
         let outcome = start::start(context, engine, sandbox, &options, &mut mounts).await?;
         // A sandbox that exists holds on to its volumes.
