@@ -221,7 +221,7 @@ fn extra_args_come_last(w: &World) {
 
 fn a_hermes_file_works_unchanged(w: &World) {
     let sample = include_str!("../../samples/hermes-config.yaml").to_owned()
-        + "    A: 022\n    B: n\n    C: 1234e56\n  credential_files: [token.json, missing.json]\n";
+        + "    A: 1\n    A: 022\n    B: n\n    C: 1234e56\n  credential_files: [token.json, missing.json]\n";
     w.set("SANDBOX_CONFIG", w.write("../home/.hermes/config.yaml", sample).display());
     w.write("../home/.hermes/.env", include_str!("../../samples/secrets.env"));
     for file in ["token.json", "skills/s", "cache/images/i", "sandboxes/docker/default/own"] {

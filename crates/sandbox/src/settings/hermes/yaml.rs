@@ -155,13 +155,14 @@ type Spans = BTreeMap<String, Spanned<IgnoredAny>>;
 /// Our YAML reader takes more for numbers and booleans than Hermes's does.
 fn keep_spelling(terminal: &mut Map<String, Json>, text: &str) {
     if terminal.values().any(Json::is_boolean)
-        && let Ok(file) = serde_saphyr::from_str::<InTerminal<Spans>>(text)
+        && let Ok(file) = serde_saphyr::from_str_with_options::<InTerminal<Spans>>(text, options())
     {
         respell(terminal, file.terminal, text, false);
     }
     if let Some(Json::Object(env)) = terminal.get_mut("docker_env")
         && env.values().any(|value| value.is_boolean() || value.is_number())
-        && let Ok(file) = serde_saphyr::from_str::<InTerminal<InEnv<Spans>>>(text)
+        && let Ok(file) =
+            serde_saphyr::from_str_with_options::<InTerminal<InEnv<Spans>>>(text, options())
     {
         respell(env, file.terminal.docker_env, text, true);
     }
