@@ -23,7 +23,7 @@ struct Registration {
     traits: RuntimeTraits,
     /// Finds an engine that answers. The last argument is where the task's sandbox was last seen.
     reach: for<'a> fn(&'a Adapters, &'a Given, Option<&'a str>) -> EngineFuture<'a>,
-    /// Whether a sandbox of this user's could be there, with no record to say so.
+    /// Whether this machine shows signs of the runtime, so that it may have sandboxes that no record names.
     is_present: fn(&Adapters, &Given) -> bool,
 }
 
@@ -70,6 +70,7 @@ static RUNTIMES: &[Registration] = &[
     },
 ];
 
+/// Turns an adapter's future of its own engine type into the one type that `Registration::reach` returns.
 #[allow(dead_code, reason = "a build may have no runtime but the fake")]
 fn boxed<'a, E: Engine + 'static>(
     engine: impl Future<Output = Result<E>> + Send + 'a,
@@ -81,7 +82,7 @@ fn boxed<'a, E: Engine + 'static>(
 pub struct Adapters {
     pub state_dir: PathBuf,
     pub caller: Arc<Caller>,
-    /// The program's own runtime.
+    /// The runtime that the library's user registered with `Settings::own_runtime`, if any.
     pub own: Option<Arc<dyn Registered>>,
 }
 

@@ -6,7 +6,7 @@ use sandbox_domain::{Error, ErrorKind, Result};
 
 use crate::Manager;
 
-/// The images that the native runtime keeps. An engine's or a cluster's are their own.
+/// A handle to the native runtime's image store. It does not manage an engine's or a cluster's images.
 #[derive(Clone)]
 pub struct Images(Task);
 
@@ -29,9 +29,9 @@ impl Images {
         self.native().puller.store.list()
     }
 
-    /// Gets an image for the `platform` setting, or a newer one of that name. Gives it under each of its names.
+    /// Fetches or updates the image `name`, for the `platform` setting. Returns one entry for each name that it stored.
     ///
-    /// It comes from a local engine if that has it, and else from its registry. A name that starts with `/` or `./` is an archive's.
+    /// It comes from a local engine if that has it, and else from its registry. A name that starts with `/` or `./` is the path of an archive.
     pub async fn pull(&self, name: &str) -> Result<Vec<StoredImage>> {
         let mut puller = self.native().reach(true).await?.puller;
         puller.takes_names = true;

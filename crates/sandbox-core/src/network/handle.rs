@@ -37,6 +37,7 @@ impl std::fmt::Debug for Network {
 }
 
 impl Network {
+    /// Makes a handle that acts on the task's sandbox, never on a private one, and uses no relay.
     pub(crate) fn new(mut context: Context) -> Self {
         (context.relay, context.call.private) = (None, false);
         Self(context)
@@ -48,7 +49,7 @@ impl Network {
         Ok(Allowlist::new(network, &policy))
     }
 
-    /// Says which of those rules decides for `HOST[:PORT]`, where the usual port is 443. It resolves nothing.
+    /// Says whether the task may connect to `HOST[:PORT]`, and by which rule. The port defaults to 443, and the name is not resolved.
     pub async fn check(&self, target: &str) -> Result<Decision> {
         let parse = || {
             hostnames::with_port(target.trim())
@@ -90,6 +91,7 @@ impl Network {
         Ok(log::fewest_rules(&log).iter().map(ToString::to_string).collect())
     }
 
+    /// Reads the gate's log. `with_summary` adds the hosts that were reached in lines since rotated away.
     async fn read_log(&self, with_summary: bool) -> Result<Vec<Connection>> {
         let dir = gate_dir(self.0.host.state_dir(), &self.0.identity.name());
         let log = log::read(&self.0.host.connections(&dir, with_summary)?);

@@ -25,15 +25,16 @@ const MAX_SILENCE: Duration = Duration::from_millis(10);
 /// What an operation needs of the sandbox.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Precondition {
-    /// It may touch files, so each mount must still be what its path names.
+    /// A guest, mounts that still match their host paths, and the working copy if there is to be one. For what may touch files.
     Mounts,
+    /// Only a guest that answers. If the sandbox is gone, a new one is made.
     Guest,
     /// As `Guest`, but it is no reason to bring back a task that was removed.
     ExistingTask,
 }
 
 impl Sandbox {
-    /// Returns a link whose guest has just been heard from, and has at least `version`.
+    /// Returns a live link to a guest of at least protocol `version`. It reopens the sandbox if that or `needs` calls for it.
     pub(crate) async fn attachment(
         &self,
         needs: Precondition,
@@ -141,7 +142,7 @@ impl Sandbox {
 }
 
 /// Whether the link must be checked first, since a command sent into a dead one could never be sent again. It need not
-/// be if it was heard from too recently for a stop. With no engine, a stop takes next to no time.
+/// be if it was heard from too recently for a stop. An engineless runtime stops at once, so it is always checked.
 fn needs_greeting(attachment: &Attachment) -> bool {
     let is_engineless =
         attachment.engine.as_ref().is_some_and(|engine| engine.traits().is_engineless);

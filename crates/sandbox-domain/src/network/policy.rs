@@ -37,7 +37,7 @@ pub struct Permit {
 pub enum Route {
     /// To the name's own addresses, as far as [`Policy::admits`] them.
     Named,
-    /// The same, for a name that no user has vouched for.
+    /// As `Named`, for a name that only the rule `public` allows. The gate checks its addresses even if a proxy will resolve it.
     Unlisted,
     /// To where the user said, whatever address that is.
     Redirected(Redirect),
@@ -49,7 +49,7 @@ impl Policy {
         !self.allow.is_empty() || !self.secrets.is_empty()
     }
 
-    /// Permits or refuses a connection. `deny` beats all; then the narrowest rule decides, and of two as narrow, the one with `=`.
+    /// Permits or refuses a connection. `deny` beats all; then the narrowest rule decides, and of two as narrow, a redirect wins.
     pub fn decide(&self, name: &HostName, port: u16) -> Result<Permit, Refusal> {
         if let Some(pattern) = self.deny.iter().find(|pattern| pattern.matches(name)) {
             return Err(Refusal::Denied(pattern.to_string()));
@@ -70,7 +70,7 @@ impl Policy {
         Ok(Permit { rule, route })
     }
 
-    /// The ports on which `name` is allowed. There is at least one.
+    /// The ports on which `name` is allowed, or the refusal if there is none.
     pub fn ports(&self, name: &HostName) -> Result<BTreeSet<u16>, Refusal> {
         let named = self.allow.iter().flat_map(|rule| rule.ports_for(name)).copied();
         let ports: BTreeSet<u16> =
@@ -94,7 +94,7 @@ impl Policy {
             && address.is_none_or(|address| self.admits(address))
     }
 
-    /// Whether a command may be given the variable `name`. A secret's stays outside, however the call supplies it.
+    /// Whether a command may be given the caller's value of the variable `name`. Not if it is a secret, however the call supplies it.
     pub fn passes_variable(&self, name: &str) -> bool {
         self.secrets.iter().all(|secret| secret.name.as_str() != name)
     }

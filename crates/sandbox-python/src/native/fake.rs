@@ -6,14 +6,14 @@ use pyo3::pybacked::PyBackedBytes;
 use super::errors::guarded;
 use super::runtime::{ProcessLocal, Runtime};
 
-/// The exit code of a command for which the responder had no answer, as of a failure of `sandbox` itself.
+/// The exit code of a command whose Python responder failed. `sandbox` exits with the same code when it fails itself.
 const FAILED: u8 = 125;
 
 #[pyclass(frozen, module = "sandbox_rs._native")]
 pub struct Fake(pub ProcessLocal<sandbox::Fake>);
 
 impl Fake {
-    /// Runs `work` without the GIL, for which a responder may be waiting with the fake's own lock held.
+    /// Runs `work` on the fake with the GIL released, since it may have to wait for the fake's lock.
     fn with<T: Send>(
         &self,
         work: impl FnOnce(&sandbox::Fake) -> T + Send,
