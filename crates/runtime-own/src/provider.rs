@@ -9,7 +9,7 @@ use crate::spec::Spec;
 /// Starts and stops boxes, each with the guest as its first process.
 ///
 /// The library remembers the boxes, and gives each call the [`Spec`] of one. The calls for one box may
-/// come from several processes, so keep what you must know of it in [`Spec::dir`], not in memory.
+/// come from several processes, so keep what you must know of it in [`Spec::folder`], not in memory.
 ///
 /// A call may be dropped half way, at its deadline or when its process ends. Methods that are added later will have defaults.
 pub trait Provider: Send + Sync + 'static {
