@@ -16,7 +16,7 @@ use sandbox_domain::state::identity::digest;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_engine::Dialect;
 use sandbox_engine::archives::GuestDirectory;
-use sandbox_engine::container::{self, Attachment};
+use sandbox_engine::container::{self, EngineMount};
 use sandbox_engine::guest_update::VolumeHelper;
 
 /// The body of the request that creates the plan's container.
@@ -134,22 +134,22 @@ fn host_config(
         // Podman joins the long form's fields with commas, unquoted, and splits them again.
         let splits =
             |path: &str| dialect == Dialect::Podman && path.contains([',', '"', '\n', '\r']);
-        match container::attachment(mount, dialect)? {
-            Attachment::SharedMemory(size) => config.shm_size = Some(size as i64),
-            Attachment::Tmpfs { options } => {
+        match container::engine_mount(mount, dialect)? {
+            EngineMount::SharedMemory(size) => config.shm_size = Some(size as i64),
+            EngineMount::Tmpfs { options } => {
                 config.tmpfs.get_or_insert_default().insert(mount.target.clone(), options);
             }
-            Attachment::Bind { source, label }
+            EngineMount::Bind { source, label }
                 if label.is_some() || splits(&source) || splits(&mount.target) =>
             {
                 let source = if source.contains(':') { alias(&source, links)? } else { source };
                 binds.push(container::colon_form(&source, mount, label, dialect)?);
             }
-            Attachment::Volume { name } if splits(&mount.target) => {
+            EngineMount::Volume { name } if splits(&mount.target) => {
                 binds.push(container::colon_form(&name, mount, None, dialect)?)
             }
-            Attachment::Bind { source, .. } => mounts.push(long_form(MountType::BIND, source)),
-            Attachment::Volume { name } => mounts.push(long_form(MountType::VOLUME, name)),
+            EngineMount::Bind { source, .. } => mounts.push(long_form(MountType::BIND, source)),
+            EngineMount::Volume { name } => mounts.push(long_form(MountType::VOLUME, name)),
         }
     }
     if let GuestDirectory::SharedWith(id) = guest_dir {

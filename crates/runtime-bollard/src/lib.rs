@@ -52,7 +52,7 @@ impl Engine for Api {
         TRAITS
     }
 
-    fn place(&self) -> EngineAddress {
+    fn address(&self) -> EngineAddress {
         EngineAddress { runtime: Runtime::Api, endpoint: self.host.clone(), owner: None }
     }
 

@@ -10,7 +10,7 @@ use sandbox_domain::state::identity::Labels;
 use sandbox_domain::{Error, Result};
 use sandbox_engine::Dialect;
 use sandbox_engine::archives::GuestDirectory;
-use sandbox_engine::container::{self, Attachment, PROXY_VARIABLES};
+use sandbox_engine::container::{self, EngineMount, PROXY_VARIABLES};
 use sandbox_engine::guest_update::VolumeHelper;
 
 /// The longest value that fits a line of an env file.
@@ -219,14 +219,14 @@ fn mount_flag(mount: &Mount, syntax: FlagSyntax) -> Result<String> {
         }
         long_mount(fields.into_iter())
     };
-    Ok(match container::attachment(mount, syntax.server)? {
-        Attachment::SharedMemory(size) => format!("--shm-size={size}"),
-        Attachment::Tmpfs { options } => format!("--tmpfs={}:{options}", mount.target),
-        Attachment::Bind { source, label: None } => long_form("bind", &source),
-        Attachment::Bind { source, label } => {
+    Ok(match container::engine_mount(mount, syntax.server)? {
+        EngineMount::SharedMemory(size) => format!("--shm-size={size}"),
+        EngineMount::Tmpfs { options } => format!("--tmpfs={}:{options}", mount.target),
+        EngineMount::Bind { source, label: None } => long_form("bind", &source),
+        EngineMount::Bind { source, label } => {
             format!("--volume={}", container::colon_form(&source, mount, label, syntax.server)?)
         }
-        Attachment::Volume { name } => long_form("volume", &name),
+        EngineMount::Volume { name } => long_form("volume", &name),
     })
 }
 

@@ -56,7 +56,7 @@ impl Engine for Cli {
         TRAITS
     }
 
-    fn place(&self) -> EngineAddress {
+    fn address(&self) -> EngineAddress {
         EngineAddress {
             runtime: Runtime::Cli,
             endpoint: self.program.path.display().to_string(),

@@ -81,7 +81,7 @@ impl Engine for FakeEngine {
         traits.unwrap_or(runtimes::ENGINE)
     }
 
-    fn place(&self) -> EngineAddress {
+    fn address(&self) -> EngineAddress {
         EngineAddress { runtime: self.runtime, endpoint: "fake".into(), owner: None }
     }
 

@@ -71,7 +71,7 @@ impl Engine for Kube {
         TRAITS
     }
 
-    fn place(&self) -> EngineAddress {
+    fn address(&self) -> EngineAddress {
         EngineAddress {
             runtime: Runtime::Kube,
             endpoint: format!("{}/{}", self.context, self.namespace),

@@ -72,7 +72,7 @@ impl Engine for Native {
         TRAITS
     }
 
-    fn place(&self) -> EngineAddress {
+    fn address(&self) -> EngineAddress {
         EngineAddress { runtime: Runtime::Native, endpoint: "native".into(), owner: None }
     }
 

@@ -176,7 +176,7 @@ impl<P: Provider> Engine for Adapter<P> {
         traits(self.abilities())
     }
 
-    fn place(&self) -> EngineAddress {
+    fn address(&self) -> EngineAddress {
         EngineAddress { runtime: Runtime::Own, endpoint: self.name.clone(), owner: None }
     }
 

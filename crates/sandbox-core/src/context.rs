@@ -118,7 +118,7 @@ impl Context {
     /// The task's identity on `engine`, which may name the owner differently.
     pub(crate) fn identity_on(&self, engine: &dyn Engine) -> Identity {
         Identity {
-            owner: engine.place().owner.unwrap_or_else(|| self.identity.owner.clone()),
+            owner: engine.address().owner.unwrap_or_else(|| self.identity.owner.clone()),
             ..self.identity.clone()
         }
     }

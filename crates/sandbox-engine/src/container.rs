@@ -77,7 +77,7 @@ pub fn gpu_devices(gpus: &Gpus) -> Vec<String> {
 }
 
 /// A mount in the engines' terms.
-pub enum Attachment {
+pub enum EngineMount {
     SharedMemory(u64),
     Tmpfs {
         options: String,
@@ -92,7 +92,7 @@ pub enum Attachment {
     },
 }
 
-pub fn attachment(mount: &Mount, dialect: Dialect) -> Result<Attachment> {
+pub fn engine_mount(mount: &Mount, dialect: Dialect) -> Result<EngineMount> {
     // Podman would copy the image's files in, or the very files that a mask hides.
     let empty = if dialect == Dialect::Podman { ",notmpcopyup" } else { "" };
     let bind = |path: &std::path::Path, label| {
@@ -102,13 +102,13 @@ pub fn attachment(mount: &Mount, dialect: Dialect) -> Result<Attachment> {
                 "rename it",
             )
         })?;
-        Ok(Attachment::Bind { source: source.into(), label })
+        Ok(EngineMount::Bind { source: source.into(), label })
     };
     match &mount.source {
         MountSource::Scratch { size, .. } if mount.target == SHARED_MEMORY => {
-            Ok(Attachment::SharedMemory(size.0))
+            Ok(EngineMount::SharedMemory(size.0))
         }
-        MountSource::Scratch { size, exec } => Ok(Attachment::Tmpfs {
+        MountSource::Scratch { size, exec } => Ok(EngineMount::Tmpfs {
             options: format!(
                 "rw,{},nosuid,nodev,size={size}{empty}",
                 if *exec { "exec" } else { "noexec" }
@@ -116,14 +116,14 @@ pub fn attachment(mount: &Mount, dialect: Dialect) -> Result<Attachment> {
         }),
         MountSource::Mask if mount.target.contains(':') => Err(colon_in_path(&mount.target)),
         MountSource::Mask => {
-            Ok(Attachment::Tmpfs { options: format!("ro,noexec,nosuid,size=4k{empty}") })
+            Ok(EngineMount::Tmpfs { options: format!("ro,noexec,nosuid,size=4k{empty}") })
         }
         MountSource::DurableDirectory(path) => bind(path, selinux_is_on().then_some("z")),
         MountSource::Host { path, relabel } => {
             bind(path, relabel.map(|relabel| if relabel == Relabel::Shared { "z" } else { "Z" }))
         }
         volume @ (MountSource::DurableVolume { .. } | MountSource::Volume(_)) => {
-            Ok(Attachment::Volume { name: volume_name(volume).unwrap_or_default() })
+            Ok(EngineMount::Volume { name: volume_name(volume).unwrap_or_default() })
         }
     }
 }

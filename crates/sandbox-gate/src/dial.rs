@@ -86,7 +86,7 @@ async fn resolve(shared: &Shared, host: &str, port: u16) -> Result<Vec<SocketAdd
 fn admitted(shared: &Shared, addresses: Vec<SocketAddr>) -> Result<Vec<SocketAddr>, Refusal> {
     let active = shared.config();
     let (admitted, refused): (Vec<_>, Vec<_>) =
-        addresses.into_iter().partition(|address| active.policy.admits(address.ip()));
+        addresses.into_iter().partition(|address| active.policy.admits_address(address.ip()));
     match refused.first() {
         Some(address) if admitted.is_empty() => Err(Refusal::NotPublic(address.ip())),
         _ => Ok(admitted),

@@ -33,7 +33,9 @@ static RUNTIMES: &[Registration] = &[
     Registration {
         traits: runtime_native::TRAITS,
         reach: |adapters, settings, endpoint| {
-            boxed(native(&adapters.state_dir, &adapters.caller, settings).reach(endpoint.is_none()))
+            into_engine_future(
+                native(&adapters.state_dir, &adapters.caller, settings).reach(endpoint.is_none()),
+            )
         },
         is_present: |adapters, _| adapters.state_dir.join("native").exists(),
     },
@@ -42,7 +44,7 @@ static RUNTIMES: &[Registration] = &[
         traits: runtime_bollard::TRAITS,
         reach: |adapters, _, endpoint| {
             let links = adapters.state_dir.join("links");
-            boxed(runtime_bollard::Api::reach(&adapters.caller, endpoint, links))
+            into_engine_future(runtime_bollard::Api::reach(&adapters.caller, endpoint, links))
         },
         is_present: |adapters, settings| {
             !settings.needs_program() && runtime_bollard::is_present(&adapters.caller)
@@ -54,7 +56,7 @@ static RUNTIMES: &[Registration] = &[
         reach: |adapters, settings, endpoint| {
             let recorded = endpoint.map(std::path::Path::new).filter(|program| program.exists());
             let program = recorded.or(settings.engine_binary.as_deref());
-            boxed(runtime_cli::Cli::reach(&adapters.caller, program))
+            into_engine_future(runtime_cli::Cli::reach(&adapters.caller, program))
         },
         is_present: |adapters, settings| {
             runtime_cli::find(&adapters.caller, settings.engine_binary.as_deref()).is_ok()
@@ -64,7 +66,7 @@ static RUNTIMES: &[Registration] = &[
     Registration {
         traits: runtime_kube::TRAITS,
         reach: |adapters, settings, endpoint| {
-            boxed(runtime_kube::Kube::reach(&adapters.caller, settings, endpoint))
+            into_engine_future(runtime_kube::Kube::reach(&adapters.caller, settings, endpoint))
         },
         is_present: |_, _| false,
     },
@@ -72,7 +74,7 @@ static RUNTIMES: &[Registration] = &[
 
 /// Turns an adapter's future of its own engine type into the one type that `Registration::reach` returns.
 #[allow(dead_code, reason = "a build may have no runtime but the fake")]
-fn boxed<'a, E: Engine + 'static>(
+fn into_engine_future<'a, E: Engine + 'static>(
     engine: impl Future<Output = Result<E>> + Send + 'a,
 ) -> EngineFuture<'a> {
     Box::pin(async { Ok(Arc::new(engine.await?) as Arc<dyn Engine>) })

@@ -122,12 +122,12 @@ pub struct Inventory {
 
 pub async fn inventory(context: &Context, all_profiles: bool) -> Inventory {
     let mut all = Inventory::default();
-    let (mut places, mut ids) = (BTreeSet::new(), BTreeSet::new());
+    let (mut endpoints, mut ids) = (BTreeSet::new(), BTreeSet::new());
     for (engine, expected) in engines_to_ask(context, all_profiles).await {
         let listing = async {
             let engine = engine?;
             let identity = context.identity_on(&*engine);
-            if !places.insert(engine.place().endpoint) {
+            if !endpoints.insert(engine.address().endpoint) {
                 return Ok(());
             }
             let instances = engine.list(&identity.owner_selector()).await?;

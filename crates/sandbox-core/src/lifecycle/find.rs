@@ -81,9 +81,9 @@ pub async fn lock_task(context: &Context) -> Result<LockedTask> {
     let mut engine = engine_of_task(context).await?;
     let lock = TaskLock::take(context).await?;
     let local_record = records::load_local(context).await?;
-    let place = engine.place();
+    let address = engine.address();
     if let Some(record) = &local_record
-        && (record.metadata.runtime, &record.endpoint) != (place.runtime, &place.endpoint)
+        && (record.metadata.runtime, &record.endpoint) != (address.runtime, &address.endpoint)
     {
         engine = select::recorded_engine(context, record).await?;
     }

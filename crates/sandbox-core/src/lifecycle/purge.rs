@@ -30,7 +30,7 @@ async fn purge(context: &Context) -> Result<bool> {
         last = records::load_tombstone(context).await?;
     }
     remove::purge_volumes(context, &lock, &*engine).await?;
-    if let Some(last) = last.as_ref().filter(|last| last.endpoint != engine.place().endpoint) {
+    if let Some(last) = last.as_ref().filter(|last| last.endpoint != engine.address().endpoint) {
         let earlier = select::recorded_engine(context, last).await?;
         remove::purge_volumes(context, &lock, &*earlier).await?;
     }

@@ -88,7 +88,7 @@ impl<'a> Successor<'a> {
         for sandbox in found.iter().filter(is_old) {
             stop_and_remove(&*task.engine, &sandbox.instance.id).await?;
         }
-        if self.created.engine.place() != task.engine.place() {
+        if self.created.engine.address() != task.engine.address() {
             // Should we die from here on, this says on which engine to look.
             let pending = Record { boot: None, ..self.attachment.record.clone() };
             records::save_on_engine(context, &task.lock, &*task.engine, None).await?;

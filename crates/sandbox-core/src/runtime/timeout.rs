@@ -86,8 +86,8 @@ impl Engine for TimedEngine {
         self.0.traits()
     }
 
-    fn place(&self) -> EngineAddress {
-        self.0.place()
+    fn address(&self) -> EngineAddress {
+        self.0.address()
     }
 
     async fn probe(&self) -> Result<Capabilities> {

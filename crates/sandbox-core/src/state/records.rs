@@ -137,5 +137,5 @@ fn tombstone_name(context: &Context) -> String {
 
 /// The record of a sandbox that is not known to have started. It says on which engine to look.
 pub fn without_boot(metadata: &CreationMetadata, engine: &dyn Engine) -> Record {
-    Record { metadata: metadata.clone(), endpoint: engine.place().endpoint, boot: None }
+    Record { metadata: metadata.clone(), endpoint: engine.address().endpoint, boot: None }
 }

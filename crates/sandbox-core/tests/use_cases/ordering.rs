@@ -28,7 +28,7 @@ mock! {
     #[async_trait]
     impl Engine for Docker {
         fn traits(&self) -> RuntimeTraits;
-        fn place(&self) -> EngineAddress;
+        fn address(&self) -> EngineAddress;
         async fn probe(&self) -> Result<Capabilities>;
         async fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created>;
         async fn list(&self, labels: &Labels) -> Result<Vec<Instance>>;
@@ -62,7 +62,7 @@ impl Engines for Only {
 /// An engine that has `listed`. A call that a test does not expect fails the test.
 fn engine(listed: Vec<Instance>) -> MockDocker {
     let mut engine = MockDocker::new();
-    engine.expect_place().return_const(EngineAddress {
+    engine.expect_address().return_const(EngineAddress {
         runtime: Runtime::Api,
         endpoint: "fake".into(),
         owner: None,

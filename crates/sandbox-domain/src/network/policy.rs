@@ -35,7 +35,7 @@ pub struct Permit {
 /// Where a permitted connection goes.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Route {
-    /// To the name's own addresses, as far as [`Policy::admits`] them.
+    /// To the name's own addresses, as far as [`Policy::admits_address`] them.
     Named,
     /// As `Named`, for a name that only the rule `public` allows. The gate checks its addresses even if a proxy will resolve it.
     Unlisted,
@@ -45,7 +45,7 @@ pub enum Route {
 
 impl Policy {
     /// Whether it lets anything out.
-    pub fn has_rules(&self) -> bool {
+    pub fn allows_anything(&self) -> bool {
         !self.allow.is_empty() || !self.secrets.is_empty()
     }
 
@@ -91,7 +91,7 @@ impl Policy {
             now.route == *route || !(is_redirected(&now.route) || is_redirected(route))
         };
         self.decide(name, port).is_ok_and(is_same)
-            && address.is_none_or(|address| self.admits(address))
+            && address.is_none_or(|address| self.admits_address(address))
     }
 
     /// Whether a command may be given the caller's value of the variable `name`. Not if it is a secret, however the call supplies it.
@@ -100,7 +100,7 @@ impl Policy {
     }
 
     /// Whether an allowed name may resolve to `address`.
-    pub fn admits(&self, address: IpAddr) -> bool {
+    pub fn admits_address(&self, address: IpAddr) -> bool {
         let is_opened = |subnet: &Subnet| subnet.contains(addresses::canonical(address));
         addresses::is_public(address) || self.allow_private.iter().any(is_opened)
     }
@@ -115,7 +115,7 @@ impl Policy {
     }
 
     /// Refuses rules that contradict each other, are too many, or are open to anyone's host.
-    pub fn check(&self) -> Result<()> {
+    pub fn validate(&self) -> Result<()> {
         let hosts: usize = self.secrets.iter().map(|secret| secret.hosts.len()).sum();
         if self.allow.len() + self.deny.len() + self.allow_private.len() + hosts > MAX_RULES {
             let message = format!("there are more than {MAX_RULES} rules");

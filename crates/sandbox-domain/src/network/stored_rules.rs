@@ -33,7 +33,7 @@ pub fn reconcile_with_network(
     mut requested: RequestedRules,
     choices: &mut Choices,
 ) -> Result<RequestedRules> {
-    requested.over(&Policy::default()).check()?;
+    requested.over(&Policy::default()).validate()?;
     let said = choices.given.network.filter(|_| choices.is_explicit("network"));
     match (requested.needs_the_gate(), said) {
         (Some(key), Some(network @ (Network::On | Network::Host))) => {
@@ -102,13 +102,14 @@ impl StoredRules {
     pub fn satisfies(&self, requested: &RequestedRules) -> bool {
         let is_kept = |policy: &Policy| requested.over(policy) == *policy;
         is_kept(&self.present)
-            || (is_kept(&self.created_with) && !(requested.offline && self.present.has_rules()))
+            || (is_kept(&self.created_with)
+                && !(requested.offline && self.present.allows_anything()))
     }
 
     /// The error for a call whose rules the task does not have.
     pub fn drift(&self, requested: &RequestedRules, task: &str) -> Error {
         let mut message = format!("task {task:?} has other rules for the network:");
-        if requested.offline && self.present.has_rules() {
+        if requested.offline && self.present.allows_anything() {
             message += "\n  network = off with no `allow` or `secrets` means offline";
         }
         for ((key, is), (_, wanted)) in
@@ -195,7 +196,7 @@ impl StoredRules {
 
     /// Makes `present` the rules. What `requested` gives no longer counts as coming from a file.
     fn changed_to(mut self, present: Policy, requested: &RequestedRules) -> Result<Self> {
-        present.check()?;
+        present.validate()?;
         if let Some(FileRules { rules, .. }) = &mut self.from_file {
             *rules = without(&shared(rules, &present), &requested.over(&Policy::default()));
         }

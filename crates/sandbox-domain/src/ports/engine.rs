@@ -55,7 +55,7 @@ pub trait Engine: Send + Sync {
     fn traits(&self) -> RuntimeTraits;
 
     /// Where this engine is, for a task's record.
-    fn place(&self) -> EngineAddress;
+    fn address(&self) -> EngineAddress;
 
     /// Asks the engine what it can do on its machine.
     async fn probe(&self) -> Result<Capabilities>;

@@ -114,7 +114,7 @@ proptest! {
         let nat64 = Ipv6Addr::from_bits(0x64_ff9b << 96 | u128::from(address.to_bits()));
         for form in [address.to_ipv6_mapped(), nat64] {
             prop_assert_eq!(is_public(form.into()), is_public(address.into()));
-            prop_assert_eq!(opened.admits(form.into()), first == 10 || is_public(address.into()));
+            prop_assert_eq!(opened.admits_address(form.into()), first == 10 || is_public(address.into()));
         }
         let is_local = address.is_private() || address.is_loopback() || address.is_link_local();
         prop_assert!(!(is_local && is_public(address.into())));
@@ -128,7 +128,7 @@ proptest! {
         for requested in [RequestedRules::default(), asking_for(&first), asking_for(&second)] {
             prop_assert_eq!(&after.clone().adapted_to(&requested).present, &second);
         }
-        prop_assert_eq!(after.satisfies(&RequestedRules { offline: true, ..RequestedRules::default() }), !second.has_rules());
+        prop_assert_eq!(after.satisfies(&RequestedRules { offline: true, ..RequestedRules::default() }), !second.allows_anything());
     }
 
     #[test]
@@ -141,7 +141,7 @@ proptest! {
         };
         let log: Vec<_> = tried.iter().map(entry).collect();
         let pinned = Policy { allow: fewest_rules(&log), ..Policy::default() };
-        prop_assert!(pinned.check().is_ok());
+        prop_assert!(pinned.validate().is_ok());
         for ((name, port), entry) in tried.iter().zip(&log) {
             prop_assert!(!entry.allowed || pinned.decide(name, *port).is_ok());
         }

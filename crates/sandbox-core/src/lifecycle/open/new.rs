@@ -217,7 +217,7 @@ impl Opening<'_> {
             None => {
                 let preferred = self.context.candidates(&choices.given, None);
                 task.local_record.is_none()
-                    && preferred.first() == Some(&task.engine.place().runtime)
+                    && preferred.first() == Some(&task.engine.address().runtime)
             }
         };
         if stays {
@@ -234,7 +234,7 @@ impl Opening<'_> {
         prepared: Prepared,
     ) -> Result<Option<(NewSandbox, Attachment)>> {
         let engine = prepared.engine.clone();
-        let moves = engine.place() != task.engine.place();
+        let moves = engine.address() != task.engine.address();
         let announces =
             moves || task.local_record.as_ref().is_none_or(|record| record.boot.is_none());
         if announces {
