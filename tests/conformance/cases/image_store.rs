@@ -143,12 +143,14 @@ fn a_user_without_them_is_warned_of_what_will_fail(w: &World) {
             .parse()
             .unwrap();
     assert_eq!(result["stdout"], "0\n");
-    assert!(
-        ["no subordinate ids", "not as the image's app", "apt-get"]
-            .iter()
-            .all(|words| notice(&result, "fallback").contains(words)),
-        "{result}"
-    );
+    // The machine's limits may have a notice of the same kind.
+    let is_the_warning = |notice: &Value| {
+        notice["kind"] == "not_enforced"
+            && ["no subordinate ids", "not as the image's app", "apt-get"]
+                .iter()
+                .all(|words| notice["message"].as_str().unwrap().contains(words))
+    };
+    assert!(result["notices"].as_array().unwrap().iter().any(is_the_warning), "{result}");
 }
 
 fn with_no_engine_at_all_an_image_runs_natively_and_says_so(w: &World) {
