@@ -9,6 +9,7 @@ mod boot;
 pub mod gate;
 mod link;
 mod messages;
+mod quote;
 pub mod snapshots;
 mod text;
 mod tree_root;
@@ -19,6 +20,7 @@ pub use link::{
     Channel, Incoming, Link, LinkError, MAX_CONTROL, MAX_PAYLOAD, Packet, Receiver, Sender, Share,
 };
 pub use messages::*;
+pub use quote::shell_quote;
 pub use text::Text;
 pub use tree_root::root_name;
 

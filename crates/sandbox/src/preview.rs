@@ -222,6 +222,6 @@ fn quoted(word: &str) -> String {
         return word.into();
     }
     let mut quoted = Vec::new();
-    sandbox_domain::session::quote::shell_quote(word.as_bytes(), &mut quoted);
+    sandbox_protocol::shell_quote(word.as_bytes(), &mut quoted);
     String::from_utf8_lossy(&quoted).into()
 }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use sandbox_domain::session::quote::shell_quote;
 use sandbox_domain::settings::environment::{EnvName, Secret, Variables};
 use sandbox_domain::state::identity::Name;
 use sandbox_domain::state::task_state::SessionId;
 use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_protocol::shell_quote;
 use sandbox_protocol::{Exec, Mode};
 
 use crate::call::Call;

@@ -3,4 +3,3 @@
 pub mod digest;
 pub mod history;
 pub mod login;
-pub mod quote;

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use crate::shell::program::shell_quote;
+use sandbox_protocol::shell_quote;
 use sandbox_protocol::{Exec, Failure, FailureKind, Finding, Mode, Text};
 
 use super::dump::{Key, Report, State, is_name};

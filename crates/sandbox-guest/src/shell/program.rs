@@ -4,6 +4,7 @@
 //! functions goes through `builtin`.
 
 use sandbox_protocol::Text;
+use sandbox_protocol::shell_quote;
 
 use super::dump::Key;
 
@@ -166,16 +167,4 @@ impl Program {
             .quoted([definition, guard, last].concat())
             .line("; builtin shopt -u extglob")
     }
-}
-
-/// Appends `word` so that any POSIX shell reads it back as one word, unexpanded.
-pub fn shell_quote(word: &[u8], script: &mut Vec<u8>) {
-    script.push(b'\'');
-    for &byte in word {
-        match byte {
-            b'\'' => script.extend_from_slice(br"'\''"),
-            _ => script.push(byte),
-        }
-    }
-    script.push(b'\'');
 }

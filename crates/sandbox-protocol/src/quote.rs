@@ -1,4 +1,4 @@
-//! Quoting a word for a shell.
+//! How a word is spelt in the script of a request. The host and the guest both write such words.
 
 /// Appends `word` so that any POSIX shell reads it back as one word, unexpanded.
 pub fn shell_quote(word: &[u8], script: &mut Vec<u8>) {
