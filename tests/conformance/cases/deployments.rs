@@ -15,7 +15,7 @@ crate::cases![
 ];
 
 /// Puts a script in the engine's place. It ends by running the real program, which it knows as `$real`.
-pub fn wrap_engine(w: &World, script: &str) {
+pub fn wrap_program(w: &World, script: &str) {
     let real = if w.target.is_podman() { lab().join("podman/podman") } else { "docker".into() };
     let program = w.write(
         "../engine",
@@ -23,6 +23,11 @@ pub fn wrap_engine(w: &World, script: &str) {
     );
     w.host("chmod +x ../engine").ok();
     w.set("SANDBOX_ENGINE_BINARY", program.display());
+}
+
+/// As [`wrap_program`], with the smallest image.
+pub fn wrap_engine(w: &World, script: &str) {
+    wrap_program(w, script);
     w.use_image("busybox");
 }
 

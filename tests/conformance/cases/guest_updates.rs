@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::lab::lab;
+use super::deployments::wrap_program;
 use crate::notices::{notice, notice_kinds};
 use crate::world::World;
 
@@ -24,14 +24,6 @@ crate::cases![
 
 /// Prints the last bytes of the guest that runs, or on gVisor and for other users, of its file.
 const GUEST_ENDING: &str = "tail -c 3 /proc/1/exe 2>/dev/null || tail -c 3 /.sandbox/guest";
-
-/// Runs `script` before each call of the engine's program, which it knows as `$real`.
-fn disguise(w: &World, script: &str) {
-    let real = if w.target.is_podman() { lab().join("podman/podman") } else { "docker".into() };
-    let wrapper = format!("#!/bin/bash\nreal={}\n{script}\nexec $real \"$@\"\n", real.display());
-    w.set("SANDBOX_ENGINE_BINARY", w.write("../engine", wrapper).display());
-    w.host("chmod +x ../engine").ok();
-}
 
 /// Makes the current guest the built-in one with these three bytes at its end.
 fn release_guest(w: &World, ending: &str) {
@@ -96,7 +88,7 @@ fn the_api_updates_a_guest_that_is_on_a_volume(w: &World) {
 }
 
 fn a_helper_whose_caller_died_is_listed_and_then_replaced(w: &World) {
-    disguise(
+    wrap_program(
         w,
         r#"[[ $1 = cp && "$*" =~ " - " ]] && rm die 2>/dev/null && kill -KILL $PPID && exit"#,
     );
@@ -110,7 +102,7 @@ fn a_helper_whose_caller_died_is_listed_and_then_replaced(w: &World) {
 }
 
 fn a_rootless_docker_updates_it_beside_a_read_only_mount(w: &World) {
-    disguise(
+    wrap_program(
         w,
         r#"[ $1 = info ] && $real "$@" | sed 's/"SecurityOptions":\[/&"name=rootless",/' && exit
         [ $1 = cp ] && [[ "$*" =~ ([0-9a-f]{64}) ]] && $real inspect ${BASH_REMATCH[1]} | grep -q '"RW": false' &&
@@ -123,7 +115,7 @@ fn a_rootless_docker_updates_it_beside_a_read_only_mount(w: &World) {
 }
 
 fn a_guest_that_is_current_is_not_copied_again(w: &World) {
-    disguise(w, r#"[[ $1 = cp && "$*" =~ " - " ]] && echo "$*" >>copies"#);
+    wrap_program(w, r#"[[ $1 = cp && "$*" =~ " - " ]] && echo "$*" >>copies"#);
     stop_with_old_guest(w, "true");
     let copies_in_a_wake = || {
         w.write("copies", "");
@@ -176,7 +168,7 @@ fn a_directory_in_the_guests_place_is_left_alone(w: &World) {
 }
 
 fn an_update_that_is_cut_short_leaves_the_old_guest(w: &World) {
-    disguise(
+    wrap_program(
         w,
         r#"[[ -e full && $1 = cp && "$*" =~ " - " ]] && { head -c 100000 | $real "$@" ||
             { echo 'no space left on device' >&2; exit 1; }; exit; }"#,
