@@ -181,6 +181,9 @@ fn slow_filters_are_waited_for(w: &World, flags: &[&str]) {
         "exec > >(sleep 0.3; sort); echo b; echo a",
         r"printf 'b\na\n' > >((sleep 0.3; sort) | cat)",
         "bash -c 'exec > >(sleep 0.3; sort); echo b; echo a'; sleep 600 &",
+        // As on a busy machine, the filter wants a processor for a long time before it has its input.
+        r"exec 3< <(printf 'b\na\n'); end=$((${EPOCHREALTIME/.} + 400000))
+          (while ((${EPOCHREALTIME/.} < end)); do :; done; sort <&3) &",
     ] {
         assert_eq!(w.ok(&[&["exec"], flags, &[script]].concat()), "a\nb", "{script}");
     }
@@ -192,7 +195,8 @@ fn another_users_slow_filter_is_waited_for(w: &World) {
 
 fn a_slow_filter_is_waited_for_and_a_server_is_not(w: &World) {
     slow_filters_are_waited_for(w, &[]);
-    for server in ["sleep 600 &", "sleep 600 | cat &", "setsid -f sleep 600"] {
+    let busy = "exec 3< <(:); (SECONDS=0; while ((SECONDS < 4)); do :; done) &";
+    for server in ["sleep 600 &", "sleep 600 | cat &", "setsid -f sleep 600", busy] {
         assert_eq!(w.run(&["exec", server]).stderr, "", "{server}");
     }
     let cut_off = w.run(&["exec", "exec > >(sleep 600; cat); echo a"]);

@@ -3,6 +3,7 @@
 //! A background process may hold the output open for ever, so it gets only a moment. A filter, as in
 //! `exec > >(sort)`, prints the command's own output and ends by itself, so it gets longer.
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::process::children::Child;
 use crate::process::stream::Stream;
+use crate::process::tree;
 use crate::users::impersonate::read_process;
 
 /// How long the output of any process that the command left behind is read.
@@ -35,10 +37,14 @@ impl<'a> LeftoverProcesses<'a> {
     /// Waits until their output is no longer worth waiting for. Gives a finding if a filter is cut off.
     pub async fn wait(&self) -> Option<Finding> {
         let deadline = Instant::now() + FILTER_TIMEOUT;
-        while Instant::now() < deadline {
+        loop {
             sleep(LEFTOVER_TIMEOUT).await;
-            if !self.has_filter() {
-                return None;
+            // Asked first, or a filter could get its input between the two questions and be missed by both.
+            let may_become_one = self.shell.descendants().into_iter().any(is_connecting_a_pipe);
+            match (self.has_filter(), Instant::now() < deadline) {
+                (true, false) => break,
+                (false, has_time) if !(may_become_one && has_time) => return None,
+                _ => {}
             }
         }
         let what = "what a process that reads a pipe may print more than 2 s after the script's \
@@ -49,17 +55,33 @@ impl<'a> LeftoverProcesses<'a> {
     /// Whether one of them reads a pipe to which none of them writes, and so has had all of its input.
     fn has_filter(&self) -> bool {
         let processes = self.shell.descendants();
-        let pipes_at =
-            |fd| processes.iter().filter_map(|pid| pipe_at(*pid, fd)).collect::<Vec<_>>();
-        let written = [pipes_at(1), pipes_at(2)].concat();
-        pipes_at(0).iter().any(|pipe| Some(pipe) != self.stdin.as_ref() && !written.contains(pipe))
+        let pipes_at = |fd: &str| {
+            processes.iter().filter_map(|pid| pipe_at(*pid, fd.as_ref())).collect::<Vec<_>>()
+        };
+        let written = [pipes_at("1"), pipes_at("2")].concat();
+        pipes_at("0")
+            .iter()
+            .any(|pipe| Some(pipe) != self.stdin.as_ref() && !written.contains(pipe))
     }
 }
 
-/// The name, such as `pipe:[42]`, of the pipe that a process has open as `fd`.
-fn pipe_at(pid: Pid, fd: i32) -> Option<PathBuf> {
+/// Whether a subshell has yet to put a pipe in the place of a standard stream, as a filter does when it first runs.
+/// On a busy machine that can be long after the script's end.
+fn is_connecting_a_pipe(pid: Pid) -> bool {
     let process = PathBuf::from(format!("/proc/{pid}"));
-    let read = || process.join(format!("fd/{fd}")).read_link();
+    let has_spare_pipe = || {
+        let open = read_process(&process, || process.join("fd").read_dir()?.collect());
+        let open: Vec<std::fs::DirEntry> = open.unwrap_or_default();
+        let mut spare = open.iter().map(|fd| fd.file_name());
+        spare.any(|fd| !matches!(fd.to_str(), Some("0" | "1" | "2")) && pipe_at(pid, &fd).is_some())
+    };
+    tree::is_our_shell(pid) && tree::is_runnable(pid) && has_spare_pipe()
+}
+
+/// The name, such as `pipe:[42]`, of the pipe that a process has open as `fd`.
+fn pipe_at(pid: Pid, fd: &OsStr) -> Option<PathBuf> {
+    let process = PathBuf::from(format!("/proc/{pid}"));
+    let read = || process.join("fd").join(fd).read_link();
     let name = read_process(&process, read).ok()?;
     name.to_str()?.starts_with("pipe:").then_some(name)
 }

@@ -225,9 +225,8 @@ impl Child {
     pub async fn kill_tree(&self) {
         self.kill_descendants().await;
         // Our shell is not woken: it would go on with its script. A program that it became by `exec` may clean up.
-        let command_line = std::fs::read(format!("/proc/{}/cmdline", self.pid)).unwrap_or_default();
         let alive = !self.has_ended();
-        if alive && !String::from_utf8_lossy(&command_line).contains("__sandbox_") {
+        if alive && !tree::is_our_shell(self.pid) {
             self.signal(Signal::TERM);
             self.signal(Signal::CONT);
             best_effort(tokio::time::timeout(TERM_TIMEOUT, self.wait()).await);

@@ -86,6 +86,18 @@ pub fn is_stopped(pid: Pid) -> bool {
     })
 }
 
+/// Whether it runs, or waits only for a processor or a disk.
+pub fn is_runnable(pid: Pid) -> bool {
+    let stat = std::fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
+    matches!(stat_fields(&stat).first(), Some(&("R" | "D")))
+}
+
+/// Whether it is a command's shell or a subshell of that, and not a program that one of them became by `exec`.
+pub fn is_our_shell(pid: Pid) -> bool {
+    let command_line = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    String::from_utf8_lossy(&command_line).contains("__sandbox_")
+}
+
 /// The fields of a `stat` file in `/proc` that follow the name, which may hold any byte. The first is the state.
 pub fn stat_fields(stat: &[u8]) -> Vec<&str> {
     let after_name = stat.rsplit(|byte| *byte == b')').next().unwrap_or_default();
