@@ -35,7 +35,7 @@ fn a_child_started_while_a_command_is_being_ended_ends_too(w: &World) {
 }
 
 fn an_interrupted_get_leaves_no_part(w: &World) {
-    w.sh("head -c 400M /dev/zero | tr '\\0' x >/tmp/large");
+    w.ok(&["exec", "python3", "-c", "open('/tmp/large', 'wb').writelines([b'x' * 2**20] * 400)"]);
     let get = w.spawn(&["get", "/tmp/large", "."]);
     eventually("it has begun", || std::fs::read_dir(&w.cwd).unwrap().next().is_some());
     signal(get.id(), Signal::INT);
