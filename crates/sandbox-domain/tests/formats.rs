@@ -120,7 +120,7 @@ fn rules_that_came_from_a_file_are_read_whole_and_go_with_their_lines() {
         rules
             .clone()
             .without_deleted_lines(&in_file)
-            .present
+            .current
             .entries()
             .map(|(_, list)| list)
             .concat()

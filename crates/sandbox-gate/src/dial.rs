@@ -53,7 +53,7 @@ pub async fn dial(
             return Ok(Dialed { stream, checked: Some(address), proxy: None });
         };
         // The proxy resolves the name. Where the host can too, a name that nobody listed must not be a local one.
-        if *route == Route::Unlisted
+        if *route == Route::PublicOnly
             && let Ok(addresses) = resolve(shared, name.as_str(), port).await
         {
             admitted(shared, addresses)?;

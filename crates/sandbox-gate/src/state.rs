@@ -53,7 +53,7 @@ impl Shared {
             access.seed != next.rules_version.0 || access.revision > next.rules_version.1;
         if is_newer {
             (next.rules_version, next.policy) =
-                ((access.seed.clone(), access.revision), access.present);
+                ((access.seed.clone(), access.revision), access.current);
             info!(
                 revision = access.revision,
                 allow = next.policy.allow.len(),

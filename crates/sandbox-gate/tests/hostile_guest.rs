@@ -25,9 +25,9 @@ struct Fixture {
 
 fn config(revision: u64, allow: &[String]) -> GateConfig {
     let allow = allow.iter().map(|rule| rule.parse().unwrap()).collect();
-    let present = Policy { allow, ..Policy::default() };
+    let current = Policy { allow, ..Policy::default() };
     GateConfig {
-        access: StoredRules { revision, present, ..StoredRules::default() },
+        access: StoredRules { revision, current, ..StoredRules::default() },
         ..GateConfig::default()
     }
 }

@@ -65,7 +65,7 @@ impl Manager {
     /// The network's rules as this call would leave them. Stored ones count only if there was a `previous` sandbox.
     pub(crate) async fn rules(&self, previous: Option<&CreationMetadata>) -> Result<Policy> {
         let stored = self.task.stored_rules().await?.filter(|_| previous.is_some());
-        Ok(stored.unwrap_or_default().adapted_to(&self.task.context().call.rules).present)
+        Ok(stored.unwrap_or_default().adapted_to(&self.task.context().call.rules).current)
     }
 
     /// Describes the sandbox that these settings would create. It needs no engine, so it assumes

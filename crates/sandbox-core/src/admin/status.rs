@@ -42,7 +42,7 @@ pub async fn describe(context: &Context, located: &Located) -> Result<Info> {
     if sandbox.metadata.effective().network == Network::Off
         && let Some(rules) = rule_store::load(context, &**engine).await?
     {
-        info.set_rules(&rule_store::prune(context, rules)?.present);
+        info.set_rules(&rule_store::prune(context, rules)?.current);
     }
     let seen = records::load_state(context)?.seen;
     let seen = seen.filter(|seen| seen.incarnation == sandbox.metadata.incarnation);

@@ -116,7 +116,7 @@ pub async fn sync(
     let proxy = Some(ProxySettings::of(&context.call.caller))
         .filter(|proxy| *proxy != ProxySettings::default());
     let config = GateConfig {
-        values: secret_values(context, &rules.present).await?,
+        values: secret_values(context, &rules.current).await?,
         access: rules.clone(),
         proxy,
     };
@@ -145,7 +145,7 @@ pub async fn configure(
     if context.runtime_is(Some(runtime), |traits| traits.shared_among_hosts) {
         let engine = attachment.reach_engine(context).await?;
         config.access = rule_store::refresh(context, &*engine).await?.unwrap_or_default();
-        config.values = secret_values(context, &config.access.present).await?;
+        config.values = secret_values(context, &config.access.current).await?;
     }
     tracing::debug!("starting a gate");
     gates.start(context, &address, &config).await

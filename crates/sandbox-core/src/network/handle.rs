@@ -116,7 +116,7 @@ impl Network {
         };
         match record.map(|record| record.metadata.effective().network) {
             Some(off @ settings::Network::Off) => {
-                Ok((off, rule_store::prune(&self.0, rules.unwrap_or_default())?.present))
+                Ok((off, rule_store::prune(&self.0, rules.unwrap_or_default())?.current))
             }
             Some(open) => Ok((open, Policy::default())),
             None if context.call.rules.needs_the_gate().is_some() => {
@@ -161,11 +161,11 @@ impl Network {
         };
         let before = before.unwrap_or_else(|| rule_store::empty(context));
         let rules = rule_store::prune(context, change(before.clone(), &requested)?)?;
-        let values = gate::secret_values(context, &rules.present).await?;
+        let values = gate::secret_values(context, &rules.current).await?;
         rule_store::save(context, &lock, &*engine, Some(&rules)).await?;
         drop(lock);
 
-        notices.extend(rules.dropped_since(&before.present));
+        notices.extend(rules.dropped_since(&before.current));
         let config = GateConfig {
             access: rules,
             values,

@@ -251,7 +251,7 @@ fn may_change(request: &Request) -> bool {
 fn precondition(request: &Request) -> Precondition {
     match request {
         Request::Exec(_) | Request::File { .. } => Precondition::Mounts,
-        Request::Connect { .. } => Precondition::ExistingTask,
+        Request::Connect { .. } => Precondition::GuestUnlessRemoved,
         _ => Precondition::Guest,
     }
 }

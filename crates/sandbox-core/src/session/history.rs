@@ -32,7 +32,7 @@ pub(super) async fn begin(
         return None;
     }
     let write = async {
-        let stored = rule_store::load_local(context).await?.unwrap_or_default().present;
+        let stored = rule_store::load_local(context).await?.unwrap_or_default().current;
         let secrets = context.call.rules.over(&stored).secrets.into_iter().chain(stored.secrets);
         let secrets = (context.call.look_up)(secrets.map(|secret| secret.name).collect()).await?;
         let forwarded = (context.call.forwarded)().await?;

@@ -30,7 +30,7 @@ pub(crate) enum Precondition {
     /// Only a guest that answers. If the sandbox is gone, a new one is made.
     Guest,
     /// As `Guest`, but it is no reason to bring back a task that was removed.
-    ExistingTask,
+    GuestUnlessRemoved,
 }
 
 impl Sandbox {
@@ -65,7 +65,7 @@ impl Sandbox {
             if let Some(engine) = current.engine.as_ref().filter(|_| self.is_private()) {
                 engine.remove(&current.id, true).await?;
             }
-            let if_absent = if needs == Precondition::ExistingTask {
+            let if_absent = if needs == Precondition::GuestUnlessRemoved {
                 IfAbsent::CreateIfRecorded
             } else {
                 IfAbsent::Create

@@ -208,9 +208,9 @@ impl Sandbox {
         };
         let Some(rules) = stored.as_ref().or(self.0.own_rules.as_ref()) else { return Ok(()) };
         for variables in [&mut exec.env, &mut exec.overrides] {
-            variables.0.retain(|(name, _)| rules.present.passes_variable(name));
+            variables.0.retain(|(name, _)| rules.current.passes_variable(name));
         }
-        exec.forwarded.retain(|name| rules.present.passes_variable(name));
+        exec.forwarded.retain(|name| rules.current.passes_variable(name));
         notices.extend(boxed(|| gate::sync(self.context(), attachment, rules)).await?);
         self.notice_queue().add_once(notices);
         Ok(())

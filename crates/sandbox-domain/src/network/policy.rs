@@ -36,9 +36,9 @@ pub struct Permit {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Route {
     /// To the name's own addresses, as far as [`Policy::admits_address`] them.
-    Named,
-    /// As `Named`, for a name that only the rule `public` allows. The gate checks its addresses even if a proxy will resolve it.
-    Unlisted,
+    Resolved,
+    /// As `Resolved`, for a name that only the rule `public` allows. The gate checks its addresses even if a proxy will resolve it.
+    PublicOnly,
     /// To where the user said, whatever address that is.
     Redirected(Redirect),
 }
@@ -59,13 +59,13 @@ impl Policy {
             (rule.pattern().map(Pattern::narrowness), matches!(rule, Rule::Redirected(..)))
         });
         let (rule, route) = match (rule, self.secrets_for(name, port).next()) {
-            (None | Some(Rule::Public), Some(secret)) => (secret.to_string(), Route::Named),
+            (None | Some(Rule::Public), Some(secret)) => (secret.to_string(), Route::Resolved),
             (None, None) => return Err(Refusal::NoRule),
-            (Some(rule @ Rule::Public), None) => (rule.to_string(), Route::Unlisted),
+            (Some(rule @ Rule::Public), None) => (rule.to_string(), Route::PublicOnly),
             (Some(rule @ Rule::Redirected(.., target)), _) => {
                 (rule.to_string(), Route::Redirected(target.clone()))
             }
-            (Some(rule), _) => (rule.to_string(), Route::Named),
+            (Some(rule), _) => (rule.to_string(), Route::Resolved),
         };
         Ok(Permit { rule, route })
     }

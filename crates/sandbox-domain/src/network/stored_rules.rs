@@ -23,7 +23,9 @@ pub struct StoredRules {
     pub seed: String,
     /// The first rules. A call that repeats them after a change is no drift.
     pub created_with: Policy,
-    pub present: Policy,
+    /// The rules that hold now.
+    #[serde(rename = "present")]
+    pub current: Policy,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from_file: Option<FileRules>,
 }
@@ -84,7 +86,7 @@ impl StoredRules {
             revision: 1,
             seed,
             created_with: policy.clone(),
-            present: policy,
+            current: policy,
             from_file: requested.from_file.clone(),
         })
     }
@@ -101,19 +103,19 @@ impl StoredRules {
     /// Whether a call that requests these may use the task with its present rules.
     pub fn satisfies(&self, requested: &RequestedRules) -> bool {
         let is_kept = |policy: &Policy| requested.over(policy) == *policy;
-        is_kept(&self.present)
+        is_kept(&self.current)
             || (is_kept(&self.created_with)
-                && !(requested.offline && self.present.allows_anything()))
+                && !(requested.offline && self.current.allows_anything()))
     }
 
     /// The error for a call whose rules the task does not have.
     pub fn drift(&self, requested: &RequestedRules, task: &str) -> Error {
         let mut message = format!("task {task:?} has other rules for the network:");
-        if requested.offline && self.present.allows_anything() {
+        if requested.offline && self.current.allows_anything() {
             message += "\n  network = off with no `allow` or `secrets` means offline";
         }
         for ((key, is), (_, wanted)) in
-            self.present.entries().into_iter().zip(requested.over(&self.present).entries())
+            self.current.entries().into_iter().zip(requested.over(&self.current).entries())
         {
             if is != wanted {
                 message += &format!("\n  {key} is {is:?}, but {wanted:?} was asked for");
@@ -134,18 +136,18 @@ impl StoredRules {
         if self.satisfies(requested) {
             return self.with_file_rules_of(requested);
         }
-        let present = requested.over(&self.present);
-        Self { revision: self.revision + 1, created_with: present.clone(), present, ..self }
+        let current = requested.over(&self.current);
+        Self { revision: self.revision + 1, created_with: current.clone(), current, ..self }
             .with_file_rules_of(requested)
     }
 
     /// Remembers which of the present rules the call's settings file gives.
     pub fn with_file_rules_of(mut self, requested: &RequestedRules) -> Self {
         let Some(FileRules { path, rules }) = &requested.from_file else { return self };
-        let mut rules = shared(rules, &self.present);
+        let mut rules = shared(rules, &self.current);
         // A flag may override a list of the file's, and the file still gives that list.
         if let Some(noted) = self.from_file.as_ref().filter(|noted| noted.path == *path) {
-            add(&mut rules, shared(&noted.rules, &self.present));
+            add(&mut rules, shared(&noted.rules, &self.current));
         }
         if rules != Policy::default() {
             self.from_file = Some(FileRules { path: path.clone(), rules });
@@ -160,7 +162,7 @@ impl StoredRules {
         if deleted == Policy::default() {
             return self;
         }
-        for policy in [rules, &mut self.present, &mut self.created_with] {
+        for policy in [rules, &mut self.current, &mut self.created_with] {
             *policy = without(policy, &deleted);
         }
         self.from_file.take_if(|file| file.rules == Policy::default());
@@ -170,7 +172,7 @@ impl StoredRules {
     /// Names the rules that [`without_deleted_lines`](Self::without_deleted_lines) took from `before`.
     pub fn deleted_since(&self, before: &Self) -> Option<Notice> {
         let file = before.from_file.as_ref()?.path.display();
-        let deleted = without(&before.present, &self.present).entries();
+        let deleted = without(&before.current, &self.current).entries();
         let lists: Vec<String> = deleted
             .iter()
             .filter(|(_, entries)| !entries.is_empty())
@@ -183,31 +185,31 @@ impl StoredRules {
 
     /// Replaces all that lets anything out. `deny` and `allow_private` stay unless they are given.
     pub fn set(self, requested: &RequestedRules) -> Result<Self> {
-        let present = RequestedRules { offline: true, ..requested.clone() }.over(&self.present);
-        self.changed_to(present, requested)
+        let current = RequestedRules { offline: true, ..requested.clone() }.over(&self.current);
+        self.changed_to(current, requested)
     }
 
     /// Adds the requested rules to the present ones.
     pub fn extend(self, requested: &RequestedRules) -> Result<Self> {
-        let mut present = self.present.clone();
-        add(&mut present, requested.over(&Policy::default()));
-        self.changed_to(present, requested)
+        let mut current = self.current.clone();
+        add(&mut current, requested.over(&Policy::default()));
+        self.changed_to(current, requested)
     }
 
     /// Makes `present` the rules. What `requested` gives no longer counts as coming from a file.
-    fn changed_to(mut self, present: Policy, requested: &RequestedRules) -> Result<Self> {
-        present.validate()?;
+    fn changed_to(mut self, current: Policy, requested: &RequestedRules) -> Result<Self> {
+        current.validate()?;
         if let Some(FileRules { rules, .. }) = &mut self.from_file {
-            *rules = without(&shared(rules, &present), &requested.over(&Policy::default()));
+            *rules = without(&shared(rules, &current), &requested.over(&Policy::default()));
         }
         self.from_file.take_if(|file| file.rules == Policy::default());
-        Ok(Self { revision: self.revision + 1, present, ..self })
+        Ok(Self { revision: self.revision + 1, current, ..self })
     }
 
     /// Names the secrets that the task had `before`, and has no more.
     pub fn dropped_since(&self, before: &Policy) -> Vec<Notice> {
         let is_dropped =
-            |old: &&SecretUse| self.present.secrets.iter().all(|secret| secret.name != old.name);
+            |old: &&SecretUse| self.current.secrets.iter().all(|secret| secret.name != old.name);
         let notice = |old| {
             let message =
                 format!("the secret {old} was not given again, so the task has it no more");

@@ -126,7 +126,7 @@ proptest! {
         let after = before.clone().set(&asking_for(&second)).unwrap();
         prop_assert!(after.revision > before.revision);
         for requested in [RequestedRules::default(), asking_for(&first), asking_for(&second)] {
-            prop_assert_eq!(&after.clone().adapted_to(&requested).present, &second);
+            prop_assert_eq!(&after.clone().adapted_to(&requested).current, &second);
         }
         prop_assert_eq!(after.satisfies(&RequestedRules { offline: true, ..RequestedRules::default() }), !second.allows_anything());
     }
