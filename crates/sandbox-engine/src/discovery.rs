@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use sandbox_domain::settings::caller::Caller;
+use sandbox_domain::state::identity::sha256_hex;
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 
 pub fn docker_dir(caller: &Caller) -> Option<PathBuf> {
     let named = caller.variable("DOCKER_CONFIG").map(PathBuf::from);
@@ -36,7 +36,7 @@ pub fn chosen_host(caller: &Caller) -> Option<String> {
 /// The address of a Docker context. One that cannot be read, or whose TLS files only Docker's CLI knows, gets an
 /// address that no API client takes. Another engine must not stand in for it.
 fn context_host(caller: &Caller, name: &str) -> Option<String> {
-    let id: String = Sha256::digest(name).iter().map(|byte| format!("{byte:02x}")).collect();
+    let id = sha256_hex(name);
     let read = || {
         let contexts = docker_dir(caller)
             .map(|dir| dir.join("contexts"))

@@ -51,7 +51,7 @@ pub async fn archive(name: &str, mut config: Value, files: Tar, scratch: &Path) 
         Error::new(ErrorKind::Io, message, "make room for it in `state_dir`, and try again")
             .caused_by(error)
     })?;
-    config["rootfs"] = json!({"type": "layers", "diff_ids": [format!("sha256:{}", hex(&digest))]});
+    config["rootfs"] = json!({"type": "layers", "diff_ids": [format!("sha256:{}", hex(digest))]});
     let manifest = json!([{"Config": CONFIG, "RepoTags": [name], "Layers": [LAYER]}]);
     let (writer, reader) = tokio::io::duplex(4 * BUFFER_SIZE);
     let writer = BufWriter::with_capacity(BUFFER_SIZE, SyncIoBridge::new(writer));

@@ -6,15 +6,7 @@ use sha2::{Digest, Sha256};
 
 /// Copies all of `content`, and gives its size and its digest: SHA-256, in hex.
 pub fn copy_and_digest(content: impl Read, out: &mut impl Write) -> io::Result<(u64, String)> {
-    copy_and_hash(content, out).map(|(size, hash)| (size, hex(&hash)))
-}
-
-pub fn hex(bytes: &[u8]) -> String {
-    bytes
-        .iter()
-        .flat_map(|byte| [byte >> 4, byte & 15])
-        .filter_map(|digit| char::from_digit(digit.into(), 16))
-        .collect()
+    copy_and_hash(content, out).map(|(size, hash)| (size, hex::encode(hash)))
 }
 
 /// Copies all of `content`, and gives its length and its SHA-256.

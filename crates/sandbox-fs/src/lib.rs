@@ -22,8 +22,9 @@ pub use atomic::{
     AtomicFile, Durability, remove_written, replace_link, write_atomic, write_program,
 };
 pub use cgroup::cgroup_usage;
-pub use digest::{copy_and_digest, copy_and_hash, copy_exactly, hex};
+pub use digest::{copy_and_digest, copy_and_hash, copy_exactly};
 pub use directory::{Directory, Entry, mode_of, open_without_links, type_of, unless_absent};
+pub use hex::encode as hex;
 pub use json_line::write_line;
 pub use lock::{FileLock, LockMode, is_at, suspended_holder};
 pub use lock_wait::{GaveUp, LockWait};

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use sandbox_domain::Result;
 use sandbox_domain::state::identity::Labels;
+use sandbox_domain::state::identity::sha256_hex;
 use sandbox_fs::{FileLock, LockMode};
 use sha2::{Digest, Sha256};
 
@@ -24,10 +25,6 @@ pub struct Merge {
     pub base: Vec<PathBuf>,
     /// Those of the earlier saves, the oldest first.
     pub saved: Vec<PathBuf>,
-}
-
-pub fn sha256(hasher: Sha256) -> String {
-    hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// Decompresses gzip or zstd, as the first bytes decide: archives do not say how their layers are compressed.
@@ -69,7 +66,7 @@ impl Store {
                 let mut archive = Hashed(uncompressed(open()?)?, Sha256::new(), 0);
                 self.unpacker.unpack(&mut archive, tree)?;
                 let Hashed(_, hasher, size) = archive;
-                (sha256(hasher) == key)
+                (sandbox_fs::hex(hasher.finalize()) == key)
                     .then_some(size)
                     .ok_or(io::Error::other("its content is not what its digest says"))
             })?;
@@ -109,7 +106,7 @@ impl Store {
         fill: impl FnOnce(&Path, Option<Merge>) -> io::Result<u64>,
     ) -> Result<()> {
         let _held = self.hold()?;
-        let key = sha256(Sha256::new_with_prefix(name));
+        let key = sha256_hex(name);
         let base = below.base.as_ref().map_or_else(|| Ok(below.clone()), |base| self.find(base))?;
         let saved = below.layers.get(base.layers.len()..).unwrap_or_default();
         let is_full = below.layers.len() >= MAX_LAYERS && !saved.is_empty();

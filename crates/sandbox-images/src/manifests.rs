@@ -3,10 +3,9 @@
 use std::io::{self, Read};
 
 use sandbox_domain::runtime::hardware::{Cpu, Platform};
+use sandbox_domain::state::identity::sha256_hex;
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 
-use crate::layers::sha256;
 use crate::store::digits;
 
 const MAX_DOCUMENT_SIZE: u64 = 8 << 20;
@@ -51,7 +50,7 @@ pub fn document(bytes: impl Read) -> io::Result<Vec<u8>> {
 
 /// Gives `document` back if it has this digest.
 pub fn checked(document: Vec<u8>, digest: &str) -> io::Result<Vec<u8>> {
-    if digits(digest) != Some(&sha256(Sha256::new_with_prefix(&document))) {
+    if digits(digest) != Some(&sha256_hex(&document)) {
         return Err(io::Error::other(format!(
             "the content of {digest} is not what its digest says"
         )));

@@ -14,17 +14,17 @@ use sandbox_domain::ports::OnProgress;
 use sandbox_domain::runtime::hardware::{Cpu, Platform};
 use sandbox_domain::settings::ImageName;
 use sandbox_domain::settings::caller::Caller;
+use sandbox_domain::state::identity::sha256_hex;
 use sandbox_domain::{Error, ErrorKind, Progress, Result};
 use sandbox_engine::refusals::failed_pull;
 use sandbox_engine::{Dialect, logins};
 use sandbox_fs::GaveUp;
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 use tokio::runtime::Handle;
 use tracing::{Span, debug, info, warn};
 
 use crate::archive::Archive;
-use crate::layers::{MAX_LAYERS, sha256};
+use crate::layers::MAX_LAYERS;
 use crate::local_engine;
 use crate::manifests::{self, ImageParts, ImageSource};
 use crate::registry::Registry;
@@ -332,7 +332,7 @@ impl Pull {
             others.chain([own]).sum::<io::Result<u64>>()
         })?;
         Ok(Image {
-            id: format!("sha256:{}", sha256(Sha256::new_with_prefix(&parts.config))),
+            id: format!("sha256:{}", sha256_hex(&parts.config)),
             architecture: config["architecture"].as_str().unwrap_or_default().into(),
             config: config["config"].clone(),
             layers: keys,

@@ -61,7 +61,7 @@ impl Store {
     fn delete_all_unused(&self, catalogue: &Catalogue) -> io::Result<()> {
         let mut used = HashSet::new();
         for saved in catalogue.in_use() {
-            each_digest(&self.list_of(&saved.id), |digest| _ = used.insert(hex(&digest)))?;
+            each_digest(&self.list_of(&saved.id), |digest| _ = used.insert(hex(digest)))?;
         }
         for object in fs::read_dir(self.dir.join(OBJECTS)).into_iter().flatten() {
             let object = object?;

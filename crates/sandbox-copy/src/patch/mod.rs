@@ -114,7 +114,7 @@ fn object_id(side: Side<'_>) -> io::Result<String> {
         let length = piece.len();
         content.consume(length);
     }
-    Ok(sandbox_fs::hex(&hasher.finalize()))
+    Ok(sandbox_fs::hex(hasher.finalize()))
 }
 
 fn quoted(prefix: &str, path: &InnerPath) -> String {

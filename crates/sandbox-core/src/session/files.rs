@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use sandbox_domain::session::digest::sha256_hex;
+use sandbox_domain::state::identity::sha256_hex;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::{
     FileAction, Input, LinkError, MAX_PAYLOAD, Metadata, Packet, Reply, Request,

@@ -1,5 +1,4 @@
 //! What a command starts from, and what is kept of it.
 
-pub mod digest;
 pub mod history;
 pub mod login;

@@ -164,5 +164,9 @@ pub fn digest(parts: &[&[u8]]) -> String {
         hasher.update((part.len() as u64).to_be_bytes());
         hasher.update(part);
     }
-    hasher.finalize()[..10].iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(&hasher.finalize()[..10])
+}
+
+pub fn sha256_hex(content: impl AsRef<[u8]>) -> String {
+    hex::encode(Sha256::digest(content))
 }
