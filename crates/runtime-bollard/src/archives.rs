@@ -12,6 +12,7 @@ use sandbox_domain::plan::Plan;
 use sandbox_domain::runtime::instance::Created;
 use sandbox_engine::archives::{Archives, BUFFER_SIZE, GuestDirectory, OnTypeConflict, Tar};
 use sandbox_engine::guest_update::{GuestUpdateCalls, VolumeHelper};
+use sandbox_engine::refusals::Answer;
 use sandbox_engine::{Dialect, refusals};
 use serde_json::{Value, json};
 use tokio_util::io::{ReaderStream, StreamReader};
@@ -82,7 +83,7 @@ impl Archives for Api {
         path: &str,
         tar: Tar,
         clash: OnTypeConflict,
-    ) -> Result<Result<(), String>> {
+    ) -> Result<Answer> {
         let options = query::UploadToContainerOptions {
             path: path.into(),
             no_overwrite_dir_non_dir: Some((clash == OnTypeConflict::Fail).to_string()),

@@ -9,6 +9,7 @@ use bollard::{API_DEFAULT_VERSION, Docker};
 use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::state::identity::Labels;
 use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_engine::refusals::Answer;
 use sandbox_engine::{Dialect, PING_TIMEOUT, discovery, refusals, responses};
 use serde_json::Value;
 use tokio::sync::OnceCell;
@@ -75,7 +76,7 @@ impl Api {
     pub(crate) fn answer(
         &self,
         result: Result<impl serde::Serialize, ApiError>,
-    ) -> Result<Result<Value, String>> {
+    ) -> Result<Answer<Value>> {
         match result {
             Ok(typed) => Ok(Ok(serde_json::to_value(typed).unwrap_or_default())),
             Err(ApiError::JsonDataError { contents, .. }) => {

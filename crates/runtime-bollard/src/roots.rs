@@ -13,6 +13,7 @@ use sandbox_domain::snapshot::origin::SavedRoot;
 use sandbox_domain::snapshot::root::RootStorage;
 use sandbox_domain::state::identity::Labels;
 use sandbox_engine::archives::{Archives, BUFFER_SIZE, Tar};
+use sandbox_engine::refusals::Answer;
 use sandbox_engine::responses;
 use sandbox_engine::roots::{self, ImageCalls};
 use serde_json::Value;
@@ -98,7 +99,7 @@ impl ImageCalls for Api {
         self.json("tag", self.docker.tag_image(image, Some(options)).await).map(drop)
     }
 
-    async fn remove_image(&self, name: &str) -> Result<Result<(), String>> {
+    async fn remove_image(&self, name: &str) -> Result<Answer> {
         let removed = self.docker.remove_image(name, None::<query::RemoveImageOptions>, None).await;
         Ok(self.answer(removed)?.map(drop))
     }

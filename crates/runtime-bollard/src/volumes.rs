@@ -7,13 +7,14 @@ use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::ports::Volumes;
 use sandbox_domain::runtime::instance::OrphanedVolume;
 use sandbox_domain::state::identity::Labels;
+use sandbox_engine::refusals::Answer;
 use sandbox_engine::{container, refusals, responses};
 use serde_json::Value;
 
 use crate::client::{Api, filters};
 
 impl Api {
-    async fn remove_volume(&self, name: &str) -> Result<Result<Value, String>> {
+    async fn remove_volume(&self, name: &str) -> Result<Answer<Value>> {
         self.answer(self.docker.remove_volume(name, None::<query::RemoveVolumeOptions>).await)
     }
 }

@@ -6,6 +6,7 @@ use sandbox_domain::plan::Plan;
 use sandbox_domain::runtime::instance::Created;
 use sandbox_engine::archives::{Archives, GuestDirectory, OnTypeConflict, Tar};
 use sandbox_engine::guest_update::{GuestUpdateCalls, VolumeHelper};
+use sandbox_engine::refusals::Answer;
 use sandbox_engine::{Dialect, refusals};
 
 use crate::arguments;
@@ -53,13 +54,7 @@ impl Archives for Cli {
     }
 
     /// Ignores the choice for a clash, since both programs fail at one.
-    async fn import(
-        &self,
-        id: &str,
-        path: &str,
-        tar: Tar,
-        _: OnTypeConflict,
-    ) -> Result<Result<(), String>> {
+    async fn import(&self, id: &str, path: &str, tar: Tar, _: OnTypeConflict) -> Result<Answer> {
         let destination = format!("{id}:{path}");
         let mut arguments = vec!["cp", "-", &destination];
         if self.client == Dialect::Podman {

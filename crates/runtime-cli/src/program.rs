@@ -11,6 +11,7 @@ use sandbox_domain::ports::Stream;
 use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_engine::archives::{BUFFER_SIZE, Tar};
+use sandbox_engine::refusals::Answer;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::sync::oneshot;
@@ -136,7 +137,7 @@ impl Program {
     pub async fn stream_output(
         &self,
         arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
-    ) -> Result<Result<Tar, String>> {
+    ) -> Result<Answer<Tar>> {
         let (mut child, _, stdout, stderr) = self.spawn(arguments, &[])?;
         child.stderr = Some(stderr);
         let ending = async move {

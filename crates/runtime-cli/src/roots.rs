@@ -9,6 +9,7 @@ use sandbox_domain::snapshot::origin::SavedRoot;
 use sandbox_domain::snapshot::root::RootStorage;
 use sandbox_domain::state::identity::Labels;
 use sandbox_engine::archives::{Archives, Tar};
+use sandbox_engine::refusals::Answer;
 use sandbox_engine::roots::{self, ImageCalls};
 use serde_json::Value;
 
@@ -80,7 +81,7 @@ impl ImageCalls for Cli {
         self.stdout("tag", ["tag", image, name]).await.map(drop)
     }
 
-    async fn remove_image(&self, name: &str) -> Result<Result<(), String>> {
+    async fn remove_image(&self, name: &str) -> Result<Answer> {
         Ok(self.program.run(["image", "rm", name]).await?.map(drop))
     }
 }

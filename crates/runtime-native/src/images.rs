@@ -16,6 +16,7 @@ use sandbox_domain::snapshot::origin::SavedRoot;
 use sandbox_domain::snapshot::root::RootStorage;
 use sandbox_domain::state::identity::Labels;
 use sandbox_engine::archives::{Archives, BUFFER_SIZE, GuestDirectory, OnTypeConflict, Tar};
+use sandbox_engine::refusals::Answer;
 use sandbox_engine::{image_contents, seed};
 use sandbox_images::Lease;
 use tokio::sync::mpsc;
@@ -117,13 +118,7 @@ impl Archives for Native {
     }
 
     /// Unpacks at `path`, which is in the root, or is the target of a durable directory.
-    async fn import(
-        &self,
-        id: &str,
-        path: &str,
-        tar: Tar,
-        _: OnTypeConflict,
-    ) -> Result<Result<(), String>> {
+    async fn import(&self, id: &str, path: &str, tar: Tar, _: OnTypeConflict) -> Result<Answer> {
         let (dir, root) = self.with_image(id)?;
         let path = path.to_owned();
         let mut tar = SyncIoBridge::new(tar);

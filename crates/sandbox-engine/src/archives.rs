@@ -12,6 +12,8 @@ use sandbox_fs::archive::{Kind, Reader};
 use tokio::io::AsyncRead;
 use tokio_util::io::SyncIoBridge;
 
+use crate::refusals::Answer;
+
 pub const BUFFER_SIZE: usize = 256 << 10;
 
 /// A tar archive as a stream. One that is cut short ends in an error.
@@ -26,14 +28,9 @@ pub trait Archives: Engine {
     /// Archives `path`, which is itself the first entry, and a link is not followed. `None` if nothing is there.
     async fn export(&self, id: &str, path: &str) -> Result<Option<Tar>>;
 
-    /// Unpacks into the directory `path`, with the archive's owners. The inner error is the engine's reason.
-    async fn import(
-        &self,
-        id: &str,
-        path: &str,
-        tar: Tar,
-        clash: OnTypeConflict,
-    ) -> Result<Result<(), String>>;
+    /// Unpacks into the directory `path`, with the archive's owners.
+    async fn import(&self, id: &str, path: &str, tar: Tar, clash: OnTypeConflict)
+    -> Result<Answer>;
 }
 
 /// What happens where an archive has a directory and the container something else, or the other way round.

@@ -5,6 +5,9 @@ use sandbox_domain::diagnostics::machine_fault::MachineFault;
 use sandbox_domain::runtime::instance::{Created, Started};
 use sandbox_domain::{Error, ErrorKind, Result};
 
+/// What an engine that was reached answers: what it was asked for, or its reason for refusing.
+pub type Answer<T = ()> = std::result::Result<T, String>;
+
 fn mentions(text: &str, phrases: &[&str]) -> bool {
     let text = text.to_ascii_lowercase();
     phrases.iter().any(|phrase| text.contains(phrase))

@@ -13,6 +13,7 @@ use sandbox_domain::snapshot::root::RootStorage;
 use serde_json::Value;
 
 use crate::archives::Tar;
+use crate::refusals::Answer;
 use crate::{Dialect, flatten, refusals, responses};
 
 /// The engine's calls that an adapter must provide for this module.
@@ -33,8 +34,8 @@ pub trait ImageCalls: Sync {
 
     async fn tag(&self, image: &str, name: &str) -> Result<()>;
 
-    /// Removes an image's name. The inner error is the engine's reason.
-    async fn remove_image(&self, name: &str) -> Result<Result<(), String>>;
+    /// Removes an image's name.
+    async fn remove_image(&self, name: &str) -> Result<Answer>;
 }
 
 pub async fn image_of(engine: &dyn ImageCalls, id: &str) -> Result<String> {

@@ -17,6 +17,7 @@ use tokio::io::AsyncReadExt;
 use tokio_util::io::SyncIoBridge;
 
 use crate::archives::{self, Archives, BUFFER_SIZE, GuestDirectory, OnTypeConflict, Tar};
+use crate::refusals::Answer;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 /// A copy that stands still for so many intervals, five minutes, has stalled.
@@ -93,7 +94,7 @@ async fn import_rewritten(
     rewriter: Rewriter,
     id: &str,
     dir: &str,
-) -> Result<Result<(), String>> {
+) -> Result<Answer> {
     let (writer, reader) = tokio::io::duplex(4 * BUFFER_SIZE);
     let writer = BufWriter::with_capacity(BUFFER_SIZE, SyncIoBridge::new(writer));
     let (read, written) = tokio::join!(
