@@ -54,7 +54,7 @@ impl Native {
     }
 }
 
-/// Runs `work` on a thread that may block.
+/// Runs `work` on a thread that may block. What it logs belongs to the caller's span.
 pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
@@ -62,5 +62,6 @@ pub async fn blocking<T: Send + 'static>(
         let message = format!("the native runtime failed: {error}");
         Error::new(ErrorKind::EngineUnavailable, message, "try again")
     };
-    tokio::task::spawn_blocking(work).await.map_err(lost)?
+    let span = tracing::Span::current();
+    tokio::task::spawn_blocking(move || span.in_scope(work)).await.map_err(lost)?
 }
