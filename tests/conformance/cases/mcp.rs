@@ -3,7 +3,6 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::process::Child;
 
 use rmcp::model::CallToolRequestParams;
-use rmcp::transport::TokioChildProcess;
 use rmcp::{Peer, RoleClient, ServiceExt};
 use serde_json::{Value, json};
 
@@ -37,7 +36,10 @@ async fn call(client: &Peer<RoleClient>, tool: &'static str, arguments: Value) -
 
 fn a_client_writes_edits_runs_and_follows_a_program(w: &World) {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-        let client = ().serve(TokioChildProcess::new(tokio::process::Command::from(w.command(&["mcp"]))).unwrap()).await.unwrap();
+        let mut server = w.spawn(&["mcp"]);
+        let answers = tokio::process::ChildStdout::from_std(server.stdout.take().unwrap()).unwrap();
+        let requests = tokio::process::ChildStdin::from_std(server.stdin.take().unwrap()).unwrap();
+        let client = ().serve((answers, requests)).await.unwrap();
         let tools = client.list_all_tools().await.unwrap();
         let read_only = tools.iter().filter(|tool| tool.annotations.as_ref().unwrap().read_only_hint == Some(true));
         assert_eq!(read_only.map(|tool| &*tool.name).collect::<Vec<_>>(), ["read_file", "list_files", "list_jobs", "read_job"]);
@@ -72,6 +74,7 @@ fn a_client_writes_edits_runs_and_follows_a_program(w: &World) {
         w.ok(&["stop"]);
         expect("list_jobs", json!({}), false, "[notice] restarted").await;
         client.cancel().await.unwrap();
+        Ran::of(server).ok();
     });
 }
 
