@@ -62,7 +62,7 @@ fn pytest(lab: &Lab, venv: &str, tests: &Path, targets: &str, filter: &[&str]) -
         .args(["--quiet", "-rfEs", "-p", "no:cacheprovider", "-k"])
         .arg(filter.join("|").replace('|', " or "))
         .arg(tests)
-        .env("PYTHONDONTWRITEBYTECODE", "1")
+        .env("PYTHONPYCACHEPREFIX", lab.0.join("python/bytecode"))
         .env("SANDBOX_TEST_TARGETS", targets);
     match command.status()?.code() {
         Some(0) => Ok(()),
