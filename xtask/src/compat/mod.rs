@@ -72,7 +72,9 @@ pub fn check(filter: &str) -> Result {
 fn build_release(lab: &Lab, release: &str) -> Result<PathBuf> {
     let prefix = target_dir().join("releases").join(release);
     if !prefix.join("bin/sandbox").exists() {
-        run(install_from_git(&prefix).args(["--rev", release]))?;
+        // In a shared directory, cargo would take today's crates for the release's where their versions are the same.
+        let build_dir = tempfile::tempdir_in(target_dir())?;
+        run(install_from_git(&prefix, &build_dir.path().join("target")).args(["--rev", release]))?;
     }
     lab.place(&prefix.join("bin/sandbox"), &format!("sandbox-{release}"))
 }
