@@ -35,7 +35,7 @@ pub fn check(filter: &str) -> Result {
             let run = |(_running, env): (_, Variables)| {
                 let env: Vec<_> = env.iter().map(|(name, value)| (*name, value.as_str())).collect();
                 let old = build_release(&lab, release)?;
-                check(&Pair { fixture: Fixture::new(&lab, "compat", &new, &env)?, old })
+                check(&Pair { fixture: Fixture::new(&lab, "compat", &new, &env)?, old, release })
             };
             if is_wanted(&name) {
                 report.run(&name, || Outcome::of(prepare(&lab, runtime), run));

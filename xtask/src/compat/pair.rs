@@ -13,6 +13,8 @@ use crate::lab::read;
 pub struct Pair {
     pub fixture: Fixture,
     pub old: PathBuf,
+    /// The commit that `old` was built from.
+    pub release: &'static str,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -32,6 +34,11 @@ impl Pair {
     pub fn ok(&self, version: Version, arguments: &[&str]) -> Result<String> {
         read(&mut self.command(version, arguments))
             .map_err(|error| format!("{arguments:?}: {error}").into())
+    }
+
+    /// As `ok`, for a call that says nothing of the network, and so leaves it to the task.
+    pub fn call(&self, version: Version, arguments: &[&str]) -> Result<String> {
+        read(self.command(version, arguments).env_remove("SANDBOX_NETWORK"))
     }
 
     /// The exit code and the JSON, also of a call that fails.

@@ -6,10 +6,10 @@ use std::net::TcpListener;
 
 use serde_json::Value;
 
+use super::FIRST_RELEASE;
 use super::pair::Version::{New, Old};
 use super::pair::{Pair, ensure};
 use crate::Result;
-use crate::lab::read;
 
 /// A task that a release has filled.
 struct Task<'a> {
@@ -124,7 +124,7 @@ impl<'a> Task<'a> {
         self.copy_a_sparse_file()?;
         // The lab's cluster cannot be offline, and no cluster has snapshots.
         if self.runtime != "kube" {
-            self.reach_a_server()?;
+            self.take_a_rule()?;
             self.pair.ok(New, &["snapshot", "save", "s"])?;
             self.expect(&["echo later >/workspace/f"], "")?;
             self.pair.ok(New, &["rollback", "s"])?;
@@ -146,16 +146,26 @@ impl<'a> Task<'a> {
         ensure(is_whole, "a copy came back changed")
     }
 
+    /// On an engine, the first release's sandbox cannot use the gate's name server. That is reported, and `rm` cures it.
+    fn take_a_rule(&self) -> Result {
+        let Err(error) = self.reach_a_server() else { return Ok(()) };
+        if self.pair.release != FIRST_RELEASE || !error.to_string().contains("gate_degraded") {
+            return Err(error);
+        }
+        self.pair.call(New, &["net", "set"])?;
+        self.pair.ok(New, &["rm"])?;
+        self.expect(&["cat /workspace/f ~/f"], "file\nhome")?;
+        self.reach_a_server()
+    }
+
     /// Gives the task a rule for a server on loopback, connects through it, and takes the rule away.
     fn reach_a_server(&self) -> Result {
         let server = TcpListener::bind("127.0.0.1:0")?;
         let rule = format!("db.test:5432={}", server.local_addr()?);
         std::thread::spawn(move || server.accept()?.0.write_all(b"hello"));
-        let call =
-            |words: &[&str]| read(self.pair.command(New, words).env_remove("SANDBOX_NETWORK"));
-        call(&["net", "set", &rule])?;
-        let answer = call(&["exec", "cat </dev/tcp/db.test/5432"])?;
-        call(&["net", "set"])?;
+        self.pair.call(New, &["net", "set", &rule])?;
+        let answer = self.pair.call(New, &["exec", "cat </dev/tcp/db.test/5432"])?;
+        self.pair.call(New, &["net", "set"])?;
         ensure(answer == "hello", format!("the server's answer came as {answer:?}"))
     }
 }

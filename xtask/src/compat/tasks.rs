@@ -3,35 +3,29 @@
 use std::fs;
 
 use super::pair::Version::{New, Old};
-use super::pair::{Pair, Version, ensure};
+use super::pair::{Pair, ensure};
 use crate::Result;
-use crate::lab::read;
-
-/// Runs a call that says nothing of the network.
-fn call(pair: &Pair, version: Version, arguments: &[&str]) -> Result<String> {
-    read(pair.command(version, arguments).env_remove("SANDBOX_NETWORK"))
-}
 
 /// A task keeps the defaults that it was made with, through a replacement, a rollback and a fork.
 pub fn defaults(pair: &Pair, runtime: &str) -> Result {
     let look = "cat f; stat -fc %T /tmp; grep -c eth0 /proc/net/dev; true";
     let expected = format!("saved\ntmpfs\n{}", usize::from(runtime != "native"));
-    call(pair, Old, &["exec", "echo saved >f"])?;
-    call(pair, Old, &["snapshot", "save", "s"])?;
-    call(pair, Old, &["exec", "echo undone >f"])?;
-    call(pair, Old, &["rollback", "s"])?;
+    pair.call(Old, &["exec", "echo saved >f"])?;
+    pair.call(Old, &["snapshot", "save", "s"])?;
+    pair.call(Old, &["exec", "echo undone >f"])?;
+    pair.call(Old, &["rollback", "s"])?;
     let steps: [&[&str]; 4] = [
         &["exec", "true"],
         &["exec", "--recreate", "--idle-timeout", "9m", "echo later >f"],
         &["rollback", "s"],
         &["fork", "b"],
     ];
-    steps.iter().try_for_each(|step| call(pair, New, step).map(drop))?;
+    steps.iter().try_for_each(|step| pair.call(New, step).map(drop))?;
     for task in ["default", "b"] {
-        let found = call(pair, New, &["exec", "--task", task, look])?;
+        let found = pair.call(New, &["exec", "--task", task, look])?;
         ensure(found == expected, format!("task {task} has {found:?}, not {expected:?}"))?;
     }
-    let undone = call(pair, New, &["run", "--from", "before-rollback-1", "cat f"])?;
+    let undone = pair.call(New, &["run", "--from", "before-rollback-1", "cat f"])?;
     ensure(undone == "undone", format!("the release's undo point has {undone:?}"))
 }
 
@@ -44,8 +38,7 @@ pub fn rules_and_env_file(pair: &Pair) -> Result {
     let file = pair.fixture.dir.join("own.toml");
     fs::write(&file, format!("{settings}secrets = [\"T@api.test\"]\n"))?;
     let exec = |version, more: &[&str]| {
-        call(
-            pair,
+        pair.call(
             version,
             &[&["exec", "--json", "--config", "own.toml"], more, &["cat /p/.env"]].concat(),
         )
@@ -58,7 +51,7 @@ pub fn rules_and_env_file(pair: &Pair) -> Result {
     )?;
     let replaced = exec(New, &["--recreate"])?;
     ensure(!replaced.contains("the-real-token"), format!("--recreate gave {replaced}"))?;
-    ensure(call(pair, New, &["net", "ls"])?.contains("api.test"), "the secret was forgotten")?;
+    ensure(pair.call(New, &["net", "ls"])?.contains("api.test"), "the secret was forgotten")?;
     fs::write(&file, settings)?;
-    ensure(!call(pair, New, &["net", "ls"])?.contains("api.test"), "the secret outlived its line")
+    ensure(!pair.call(New, &["net", "ls"])?.contains("api.test"), "the secret outlived its line")
 }
