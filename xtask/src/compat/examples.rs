@@ -15,6 +15,9 @@ use crate::{Result, python};
 
 const IMAGE: &str = "sandbox-lab/debian";
 
+/// The steps of CHANGELOG.md that a guide of the last release needs. They run before it.
+const UPGRADE_STEPS: [(&str, &str); 1] = [("cluster", "export SANDBOX_NETWORK=on")];
+
 /// It gets the tree from [`export`].
 type Check = fn(&Lab, &Path) -> Outcome;
 
@@ -34,8 +37,12 @@ pub fn export(lab: &Lab, release: &str) -> Result<TempDir> {
     let archive = tree.path().join("docs.tar");
     let mut git = Command::new("git");
     git.current_dir(root()).args(["archive", "--output"]).arg(&archive);
-    run(git.args([release, "README.md", "docs", "crates/sandbox/examples"]))?;
+    run(git.args([release, "README.md", "docs", "pyproject.toml", "crates/sandbox/examples"]))?;
     run(Command::new("tar").arg("-xmf").arg(archive).current_dir(&tree))?;
+    for (guide, step) in UPGRADE_STEPS {
+        let page = tree.path().join(format!("docs/guides/{guide}.md"));
+        fs::write(&page, format!("```sh\n{step}\n```\n{}", fs::read_to_string(&page)?))?;
+    }
     Ok(tree)
 }
 
