@@ -7,22 +7,23 @@ use pyo3::pybacked::PyBackedBytes;
 use sandbox::{Command, Output, Result};
 
 use super::errors::{Failure, json};
+use super::keywords::keywords;
 
-/// A command's keywords. The package has checked each type, and what is `None` was left out.
-#[derive(FromPyObject)]
-#[pyo3(from_item_all)]
-pub struct Arguments {
-    script: PyBackedBytes,
-    words: Option<Vec<PyBackedBytes>>,
-    workdir: Option<String>,
-    env: Vec<(String, String)>,
-    user: Option<String>,
-    session: Option<String>,
-    timeout_ms: Option<u64>,
-    stdin: Option<PyBackedBytes>,
-    piped_stdin: bool,
-    max_output: Option<usize>,
-    fresh: bool,
+keywords! {
+    /// A command's keywords. The package has checked each type, and what is `None` was left out.
+    pub struct Arguments {
+        script: PyBackedBytes,
+        words: Option<Vec<PyBackedBytes>>,
+        workdir: Option<String>,
+        env: Vec<(String, String)>,
+        user: Option<String>,
+        session: Option<String>,
+        timeout_ms: Option<u64>,
+        stdin: Option<PyBackedBytes>,
+        piped_stdin: bool,
+        max_output: Option<usize>,
+        fresh: bool,
+    }
 }
 
 impl Arguments {

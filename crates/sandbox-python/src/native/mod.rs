@@ -6,6 +6,7 @@ mod errors;
 mod fake;
 mod files;
 mod forward;
+mod keywords;
 mod log_queue;
 mod logging;
 mod manager;
@@ -20,6 +21,7 @@ use std::ffi::OsString;
 use std::os::fd::{AsRawFd, RawFd};
 use std::path::PathBuf;
 
+use pyo3::panic::PanicException;
 use pyo3::prelude::*;
 
 /// Runs the `sandbox` command, of which `program` is the script.
@@ -36,6 +38,8 @@ fn marker() -> Option<RawFd> {
 
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    // pyo3 would make this type at the first exception, under a lock that a fork could copy: see `keywords.rs`.
+    module.py().get_type::<PanicException>();
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<waker::Waker>()?;
     module.add_class::<call::Call>()?;

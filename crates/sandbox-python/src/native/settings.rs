@@ -11,29 +11,30 @@ use serde_json::{Map, Value};
 use super::call::{Call, OnCancel};
 use super::errors::{Failure, for_python, guarded};
 use super::fake::Fake;
+use super::keywords::keywords;
 use super::logging::sync_level;
 use super::manager::Manager;
 use super::runtime::{ProcessLocal, Runtime};
 use super::sandbox::Sandbox;
 
-/// The keywords of `open`. The package has checked each type, and what is `None` was left out.
-#[derive(FromPyObject)]
-#[pyo3(from_item_all)]
-struct Arguments {
-    task: Option<String>,
-    profile: Option<String>,
-    config: Option<PathBuf>,
-    recreate: bool,
-    /// A JSON object of settings.
-    given: String,
-    /// Another, which every source of settings beats.
-    defaults: String,
-    /// Whether they are those of a harness's sample.
-    sample: bool,
-    needs_network: bool,
-    progress: Option<Py<PyAny>>,
-    gate_command: Option<(PathBuf, Vec<OsString>)>,
-    fake: Option<Py<Fake>>,
+keywords! {
+    /// The keywords of `open`. The package has checked each type, and what is `None` was left out.
+    struct Arguments {
+        task: Option<String>,
+        profile: Option<String>,
+        config: Option<PathBuf>,
+        recreate: bool,
+        /// A JSON object of settings.
+        given: String,
+        /// Another, which every source of settings beats.
+        defaults: String,
+        /// Whether they are those of a harness's sample.
+        sample: bool,
+        needs_network: bool,
+        progress: Option<Py<PyAny>>,
+        gate_command: Option<(PathBuf, Vec<OsString>)>,
+        fake: Option<Py<Fake>>,
+    }
 }
 
 #[pyclass(frozen, module = "sandbox_rs._native")]

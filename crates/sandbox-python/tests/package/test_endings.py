@@ -5,6 +5,8 @@ import subprocess
 import sys
 import textwrap
 
+import pytest
+
 from sandbox_rs import Manager, Sandbox
 
 
@@ -97,3 +99,40 @@ def test_a_forked_child_opens_its_own_and_cannot_harm_its_parents(anywhere):
         print(box.exec("echo -n $WHO").stdout)
     """)
     assert child.communicate(timeout=60)[0] == "True\nchild\nparent\n"
+
+
+FIRST_CALLS = {
+    # With the class stubbed out, `native_settings` returns the arguments that it would pass.
+    "settings": """
+        make, _native.Settings = _native.Settings, dict
+        call = partial(make, _settings.native_settings({}))
+    """,
+    "command": """
+        box = Sandbox.private(fake=Fake())
+        left_out = dict.fromkeys(["workdir", "env", "user_name", "session"])
+        call = partial(box._handle.native.exec, _arguments.command("true", fresh=False, **left_out))
+    """,
+}
+
+
+@pytest.mark.parametrize("first_call", FIRST_CALLS)
+def test_a_fork_during_another_threads_first_call_leaves_the_child_no_lock(world, first_call):
+    # The thread holds the GIL from the sum into the call, so the fork comes where the call first lets go.
+    child = python(f"""
+        import os, signal, threading
+        from functools import partial
+        from sandbox_rs import _arguments, _forks, _native, _settings
+        {FIRST_CALLS[first_call]}
+        _forks._connections = dict
+        steps = map(partial.__call__, [partial(sum, range(10**7)), call])
+        threading.Thread(target=list, args=[steps]).start()
+        sum(range(10**4))
+        if not os.fork():
+            signal.alarm(10)
+            try:
+                call()
+            finally:
+                os._exit(0)
+        print(os.wait()[1])
+    """)
+    assert child.communicate(timeout=60)[0] == "0\n"
