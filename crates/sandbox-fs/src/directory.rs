@@ -169,3 +169,9 @@ pub fn unless_absent<T>(result: Result<T, impl Into<io::Error>>) -> io::Result<O
         result => result.map(Some),
     }
 }
+
+/// Whether the error means that no file is at the path, or that it is behind a link.
+pub fn is_absence(error: &io::Error) -> bool {
+    let absent = [Errno::NOENT, Errno::NOTDIR, Errno::LOOP, Errno::NAMETOOLONG];
+    Errno::from_io_error(error).is_some_and(|errno| absent.contains(&errno))
+}

@@ -98,7 +98,7 @@ pub struct Paths {
 }
 
 impl Paths {
-    fn add(&mut self, shown: impl std::fmt::Display) {
+    pub fn add(&mut self, shown: impl std::fmt::Display) {
         self.count += 1;
         if self.first.len() < 10 {
             self.first.push(shown.to_string().chars().take(300).collect());

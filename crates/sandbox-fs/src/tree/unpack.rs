@@ -24,6 +24,9 @@ const KEPT_MODE_BITS: u32 = 0o1777;
 /// Says, given the copy's top directory, whether to make the links that lead out of it.
 type OnOutwardLink<'a> = &'a dyn Fn(&Path) -> Result<bool, Failure>;
 
+/// Says, given a path and whether it is to be a directory, whether to write it.
+type Admits<'a> = &'a dyn Fn(&Path, bool) -> Result<bool, Failure>;
+
 /// How far the reader of a stream trusts its sender, and the way to the destination.
 #[derive(Default)]
 pub struct Unpacking<'a> {
@@ -33,6 +36,8 @@ pub struct Unpacking<'a> {
     pub resolved: bool,
     /// Asked before the first such link is made. With `None`, all are made.
     pub on_outward_link: Option<OnOutwardLink<'a>>,
+    /// Asked before each entry is written. With `None`, all are.
+    pub admits: Option<Admits<'a>>,
 }
 
 /// Unpacks as `cp -r` would: into `destination` if that is a directory or ends in `/`, else as it.
@@ -144,6 +149,12 @@ impl<R: BufRead> Unpacker<'_, R> {
         }
         let path = parent.join(name);
         let failed = |error: io::Error| Failure::io(path.display(), error);
+        let is_dir = matches!(entry, Entry::Directory { .. });
+        if let Some(admits) = self.options.admits
+            && !admits(&path, is_dir)?
+        {
+            return self.skip(entry).map_err(failed);
+        }
         match entry {
             Entry::File { mode, size, modified, .. } => {
                 self.file(dir, name, *mode, Some(*size), *modified).map_err(failed)?;
@@ -162,6 +173,25 @@ impl<R: BufRead> Unpacker<'_, R> {
             _ => self.totals.skipped += 1,
         }
         Ok(())
+    }
+
+    /// Reads past all that belongs to `entry`.
+    fn skip(&mut self, entry: &Entry) -> io::Result<()> {
+        let (mut open, mut next) = (0_usize, None);
+        loop {
+            match next.as_ref().unwrap_or(entry) {
+                Entry::Directory { .. } | Entry::Pieces { .. } => open += 1,
+                Entry::End | Entry::Size { .. } => open = open.saturating_sub(1),
+                Entry::File { size: length, .. } | Entry::Piece { length, .. } => {
+                    self.content(&mut io::sink(), *length)?
+                }
+                Entry::Link { .. } | Entry::Special { .. } | Entry::Changed { .. } => {}
+            }
+            if open == 0 {
+                return Ok(());
+            }
+            next = Some(read_entry(self.input)?);
+        }
     }
 
     fn makes_outward_link(&mut self, path: &Path, target: &Path) -> Result<bool, Failure> {
@@ -242,7 +272,7 @@ impl<R: BufRead> Unpacker<'_, R> {
         }
     }
 
-    fn content(&mut self, file: &mut fs::File, length: u64) -> io::Result<()> {
+    fn content(&mut self, file: &mut impl io::Write, length: u64) -> io::Result<()> {
         if io::copy(&mut self.input.take(length), file)? == length {
             Ok(())
         } else {

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::io::{self, Read, Write};
 
 use super::{Entry, text};
+use crate::sparse_writer::is_hole;
 
 pub struct Writer<W>(pub W);
 
@@ -19,6 +20,29 @@ impl<W: Write> Writer<W> {
 
     pub fn link(&mut self, name: &OsStr, target: &OsStr) -> io::Result<()> {
         Entry::Link { name: text(name), target: text(target) }.write_to(&mut self.0)
+    }
+
+    /// As [`file`](Self::file), but long runs of zeros are not sent, and become holes.
+    pub fn sparse_file(
+        &mut self,
+        name: &OsStr,
+        mode: u32,
+        modified: i64,
+        mut content: io::Take<impl Read>,
+    ) -> io::Result<()> {
+        let size = content.limit();
+        Entry::Pieces { name: text(name), mode, modified }.write_to(&mut self.0)?;
+        let mut buffer = vec![0; 64 << 10];
+        while content.limit() > 0 {
+            let (offset, length) = (size - content.limit(), content.limit().min(64 << 10));
+            let piece = &mut buffer[..length as usize];
+            content.read_exact(piece)?;
+            if !is_hole(piece) {
+                Entry::Piece { offset, length }.write_to(&mut self.0)?;
+                self.0.write_all(piece)?;
+            }
+        }
+        Entry::Size { size }.write_to(&mut self.0)
     }
 
     /// Writes a file whose size is the limit of `content`, which must be able to give that much.
