@@ -21,10 +21,11 @@ mod shell;
 mod snapshot;
 mod storage;
 mod users;
+mod working_copy;
 
 use std::process::ExitCode;
 
-/// Runs `boot`, `boot-inherited`, `connect`, `file`, `trees` or `archive`, as the first argument says.
+/// Runs `boot`, `boot-inherited`, `connect`, `file`, `trees`, `archive`, `git` or `lfs`, as the first argument says.
 ///
 /// None of these is called `serve`, which agents are apt to hand to `pkill -f`.
 pub fn main() -> ExitCode {
@@ -34,6 +35,8 @@ pub fn main() -> ExitCode {
         Some("archive") => archive::run(),
         Some("connect") => server::bridge::run(),
         Some("file") => files::operations::run(),
+        Some("git") => working_copy::git::run(),
+        Some("lfs") => working_copy::lfs::run(),
         Some("trees") => snapshot::run(),
         _ => Err(std::io::Error::other("this program is started by `sandbox`, not by hand")),
     };

@@ -6,7 +6,9 @@
 
 pub mod blocking;
 mod boot;
+pub mod copies;
 pub mod gate;
+pub mod lfs;
 mod link;
 mod messages;
 mod quote;

@@ -42,16 +42,19 @@ pub enum Action {
     SaveRootAttributes(RootScan),
     /// Takes those records, and carries them out.
     RestoreRootAttributes,
-    /// As `Scan`, with the default user's rights. It goes through mounts, and passes over each `.git`.
-    /// A directory gets an entry only if it cannot be read, and the reason then follows as a `String`.
+    /// Takes the paths of directories to skip, and gives a [`ScannedDir`](crate::copies::ScannedDir) for each other.
+    /// It has the default user's rights, and goes through mounts.
     ScanForDiff,
     /// As `Read`, with the default user's rights. It gives no attributes, and contents and digests are of the plain bytes.
+    /// A link's content is its target.
     ReadForDiff,
+    /// Takes [`Update`](crate::copies::Update)s, and carries each out with the default user's rights.
+    Update,
 }
 
 impl Action {
     pub fn is_for_diff(self) -> bool {
-        matches!(self, Self::ScanForDiff | Self::ReadForDiff)
+        matches!(self, Self::ScanForDiff | Self::ReadForDiff | Self::Update)
     }
 }
 

@@ -90,6 +90,7 @@ pub async fn run(
     findings.extend(launch.missing_cwd(&report));
     findings.extend(guest.network.refusals.since(refusals));
     let finished = Finished {
+        git_fingerprints: Vec::new(),
         ending,
         duration_ms: duration.as_millis() as u64,
         cwd: report.cwd().unwrap_or_else(|| launch.dir()),

@@ -85,6 +85,7 @@ pub async fn serve(
         screen.pump(cut_off.subscribe(), async |bytes| best_effort(sender.data(bytes).await));
     let (ending, ()) = tokio::join!(supervise, output);
     Ok(Reply::Finished(Finished {
+        git_fingerprints: Vec::new(),
         ending,
         duration_ms: started.elapsed().as_millis() as u64,
         cwd: launch.dir(),

@@ -1,12 +1,14 @@
 //! Starting the helper process for a request on files, and joining the request's channel to it.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
 use rustix::process::Signal;
 use sandbox_protocol::snapshots::{Action, SHELL_STATE};
-use sandbox_protocol::{Channel, Failure, FailureKind, FileAction, Reply};
+use sandbox_protocol::{Channel, Failure, FailureKind, FileAction, Reply, Text};
 
 use crate::best_effort::best_effort;
 use crate::command::login;
@@ -58,6 +60,20 @@ pub async fn serve_trees(
             guest.processes.spawn_unfrozen(command, &User::of_the_guest())
         }
     };
+    run_helper(guest, command, spawn, WORKSPACE.as_ref(), channel).await
+}
+
+/// Runs the image's git, with no settings but the repository's.
+pub async fn serve_git(
+    guest: &Guest,
+    arguments: &[Text],
+    channel: &mut Channel,
+) -> Result<Reply, Failure> {
+    let mut command = helper("git", &());
+    command.args(arguments.iter().map(|argument| OsStr::from_bytes(&argument.0)));
+    command.envs(guest.env.get_key_value("PATH")).env("GIT_CONFIG_NOSYSTEM", "1");
+    command.env("GIT_ALLOW_PROTOCOL", "").env("GIT_NO_LAZY_FETCH", "1");
+    let spawn = |command| guest.processes.spawn(command, &*guest.users.resolve(None)?, &[], false);
     run_helper(guest, command, spawn, WORKSPACE.as_ref(), channel).await
 }
 

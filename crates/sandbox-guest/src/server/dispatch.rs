@@ -55,7 +55,22 @@ pub async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
                 frozen: guest.freezer.is_frozen(),
             }))
         }
-        Request::Exec(exec) => exec::serve(&guest, exec, &mut channel).await,
+        Request::Exec(mut exec) => {
+            let git_dirs = std::mem::take(&mut exec.git_dirs);
+            let mut reply = exec::serve(&guest, exec, &mut channel).await;
+            if let Ok(Reply::Finished(finished)) = &mut reply {
+                finished.git_fingerprints = git_fingerprints(&git_dirs);
+            }
+            reply
+        }
+        Request::GitFingerprints { dirs } => {
+            Ok(Reply::GitFingerprints { fingerprints: git_fingerprints(&dirs) })
+        }
+        Request::Git { arguments } => {
+            guest.freezer.thawed().await;
+            guest.own_files.before_work(&guest.sessions);
+            files::requests::serve_git(&guest, &arguments, &mut channel).await
+        }
         Request::File { user, cwd, path, action } => {
             files::requests::serve(&guest, user.as_deref(), &cwd, &path, action, &mut channel).await
         }
@@ -119,4 +134,8 @@ fn whereabouts(guest: &Guest, cwd: &str, session: &str) -> Result<Reply, Failure
 fn survey(guest: &Guest, paths: &[String]) -> Survey {
     let file = |path| std::fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
     Survey { busy: guest.has_processes(), files: paths.iter().map(file).collect() }
+}
+
+fn git_fingerprints(dirs: &[String]) -> Vec<u64> {
+    dirs.iter().map(|dir| sandbox_fs::fingerprint::of_git_dir(dir.as_ref())).collect()
 }

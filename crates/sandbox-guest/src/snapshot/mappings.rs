@@ -9,6 +9,11 @@ use rustix::process::getppid;
 
 use crate::users::impersonate::read_process;
 
+/// Whether `dir` is on tmpfs, where not even the first write through a mapping changes a time.
+pub fn is_in_memory(dir: &Path) -> bool {
+    rustix::fs::statfs(dir).is_ok_and(|disk| disk.f_type as i128 == libc::TMPFS_MAGIC as i128)
+}
+
 /// The inodes of all shared mappings. `None` if some process cannot be looked into.
 ///
 /// It runs in a helper of the guest's, which has one thread.

@@ -1,4 +1,4 @@
-//! The guest's part in snapshots and diffs. All but `freeze` and `checkpoints` runs in a helper process.
+//! The guest's part in snapshots. All but `freeze` and `checkpoints` runs in a helper process.
 
 pub mod checkpoints;
 pub mod content;
@@ -19,6 +19,7 @@ use sandbox_protocol::Failure;
 use sandbox_protocol::snapshots::Action;
 
 use crate::files::helper::{self, Input, Output};
+use crate::working_copy::files;
 use scan::TooDeep;
 use trees::Trees;
 
@@ -37,9 +38,10 @@ fn act(
     match action {
         Action::Scan => scan::scan(&trees, TooDeep::Refuse, out),
         Action::ScanToRewrite => scan::scan(&trees, TooDeep::Replace, out),
-        Action::ScanForDiff => scan::scan_for_diff(&trees, out),
+        Action::ScanForDiff => files::scan(trees.top(0), input, out),
         Action::Read => read::read(&trees, read::answer, input, out),
-        Action::ReadForDiff => read::read(&trees, read::answer_for_diff, input, out),
+        Action::ReadForDiff => read::read(&trees, files::answer, input, out),
+        Action::Update => files::update(trees.top(0), input),
         Action::Rewrite => rewrite::rewrite(&trees, input, out),
         Action::SaveRootAttributes(scan) => root_attributes::save(&trees, scan, out),
         Action::RestoreRootAttributes => root_attributes::restore(&trees, input),

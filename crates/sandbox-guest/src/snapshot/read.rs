@@ -1,14 +1,13 @@
 //! Sending the attributes, digests and contents that a host asks for after a scan.
 
-use std::io::{self, BufRead, Read, Seek, Write};
+use std::io::{self, BufRead, Write};
 use std::path::Path;
 
-use sandbox_fs::copy_and_hash;
 use sandbox_fs::unless_absent;
 use sandbox_protocol::Failure;
 use sandbox_protocol::snapshots::{self, ContentReply, ReadReply, ReadRequest, WantedContent};
 
-use super::content::{Content, open_entry};
+use super::content::Content;
 use super::trees::Trees;
 use crate::files::attributes;
 
@@ -58,30 +57,6 @@ pub fn answer(path: &Path, ask: WantedContent, out: &mut impl Write) -> io::Resu
     io::copy(&mut content.reader(), out).map(drop)
 }
 
-/// Answers with a file's plain bytes. Processes run meanwhile, so the file may change while it is read.
-pub fn answer_for_diff(path: &Path, ask: WantedContent, out: &mut impl Write) -> io::Result<()> {
-    let Some(mut file) = unless_absent(open_entry(path))? else {
-        return write_bare(out, ContentReply::Gone);
-    };
-    let metadata = file.metadata()?;
-    let changed = || io::Error::other("it changed while it was read; try again");
-    if !metadata.is_file() {
-        return Err(changed());
-    }
-    if let WantedContent::Content { unless: Some(known) } = ask {
-        if copy_and_hash(&file, &mut io::sink())?.1 == known {
-            return write_bare(out, ContentReply::Digest(known));
-        }
-        file.rewind()?;
-    }
-    write_bare(out, ContentReply::Follows(metadata.len()))?;
-    if io::copy(&mut file.take(metadata.len()), out)? == metadata.len() {
-        Ok(())
-    } else {
-        Err(changed())
-    }
-}
-
-fn write_bare(out: &mut impl Write, content: ContentReply) -> io::Result<()> {
+pub fn write_bare(out: &mut impl Write, content: ContentReply) -> io::Result<()> {
     snapshots::write(out, &ReadReply { attributes: Vec::new(), content })
 }

@@ -44,6 +44,9 @@ pub enum Reply {
     Listeners {
         listeners: Vec<Listener>,
     },
+    GitFingerprints {
+        fingerprints: Vec<u64>,
+    },
     Done,
     Failed(Failure),
     #[serde(other)]
@@ -113,6 +116,9 @@ pub struct Finished {
     pub cwd: String,
     #[serde(default)]
     pub findings: Vec<Finding>,
+    /// One for each of the command's `git_dirs`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub git_fingerprints: Vec<u64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::reply::is_zero;
+use crate::Text;
 use crate::link::Share;
 use crate::snapshots::Action;
 
@@ -82,6 +83,14 @@ pub enum Request {
         trees: Vec<String>,
         action: Action,
     },
+    /// Runs the sandbox's git as the default user, with the channel as its input and output.
+    Git {
+        arguments: Vec<Text>,
+    },
+    /// Asks for a fingerprint of each git directory's state.
+    GitFingerprints {
+        dirs: Vec<String>,
+    },
     /// Makes this the link to the sandbox's gate: see [`crate::gate`].
     Gate,
     /// Asks what the sandbox uses. It needs no greeting, and does not keep the sandbox awake.
@@ -160,6 +169,9 @@ pub struct Exec {
     /// A job's streams are a terminal.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub on_terminal: bool,
+    /// The git directories whose fingerprints the reply is to have.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub git_dirs: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
