@@ -14,7 +14,8 @@
 //! - [`state`]: a task's identity, labels, record and pending notices.
 //! - [`network`]: which hosts may be reached, and how those rules are stored.
 //! - [`snapshot`]: what a snapshot holds, and what may start from one.
-//! - [`working_copy`]: when the user's directory is copied, and what `apply` may write back.
+//! - [`working_copy`]: what goes into a copy of the user's directory, and how changes to it merge.
+//! - [`repository`]: what passes between the user's git repository and a sandbox's own.
 //! - [`session`]: the login that a command starts from, and its history.
 //! - [`diagnostics`]: errors, notices and hints.
 //! - [`ports`]: the traits through which the core reaches engines and the host.
@@ -25,6 +26,7 @@ pub mod mounts;
 pub mod network;
 pub mod plan;
 pub mod ports;
+pub mod repository;
 pub mod runtime;
 pub mod session;
 pub mod settings;

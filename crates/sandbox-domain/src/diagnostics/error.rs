@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::panic::AssertUnwindSafe;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -42,13 +43,13 @@ pub enum ErrorKind {
     OutcomeUnknown,
     /// A disk or mount failed to read or write.
     Io,
-    /// The user and the sandbox have both changed a file, so it was not applied.
+    /// Changes clash, or going on would overwrite or delete work, so nothing was written.
     Conflict,
     /// Another call or process holds the task, its copy or its snapshots. The same call may work later.
     Busy,
-    /// Stored data is damaged: a snapshot, a copy's baseline, an image, or a task's labels or rules.
+    /// Stored data is damaged: a snapshot, a copy's baseline, an image, a sandbox's repository, or a task's labels or rules.
     Corrupt,
-    /// A task or a snapshot has that name already. The call changed nothing.
+    /// A task, a snapshot or a branch has that name already. The call changed nothing.
     AlreadyExists,
 }
 
@@ -62,6 +63,8 @@ pub struct Error {
     message: String,
     /// The hint as the reader sees it.
     hint: String,
+    #[serde(skip_serializing_if = "<[_]>::is_empty", serialize_with = "as_text")]
+    paths: Box<[PathBuf]>,
     /// The hint with its terms still in braces.
     #[serde(skip)]
     remedy: Box<str>,
@@ -69,6 +72,10 @@ pub struct Error {
     fault: Option<MachineFault>,
     #[serde(skip)]
     source: Option<Arc<Cause>>,
+}
+
+fn as_text<S: serde::Serializer>(paths: &[PathBuf], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(paths.iter().map(|path| path.to_string_lossy()))
 }
 
 /// An error's source. It is only ever read, so no panic can leave it half changed.
@@ -84,6 +91,7 @@ impl Error {
             message: printable(message.as_ref(), true),
             hint: hint::spell(&remedy, hint::for_library),
             remedy: remedy.into(),
+            paths: Box::default(),
             fault: None,
             source: None,
         }
@@ -151,6 +159,11 @@ impl Error {
         Self { hint, remedy, ..self }
     }
 
+    #[doc(hidden)]
+    pub fn with_paths(self, paths: Vec<PathBuf>) -> Self {
+        Self { paths: paths.into(), ..self }
+    }
+
     /// The same error, with its hint in a front end's own terms.
     #[doc(hidden)]
     pub fn worded(&self, wording: Wording) -> Self {
@@ -176,6 +189,11 @@ impl Error {
     /// The cause, for a person.
     pub fn message(&self) -> &str {
         &self.message
+    }
+
+    /// For a [`Conflict`](ErrorKind::Conflict), the files that it is about. A sandbox chose them, so escape them before you show them.
+    pub fn paths(&self) -> &[PathBuf] {
+        &self.paths
     }
 
     /// The remedy, for a person.

@@ -58,6 +58,16 @@ pub enum NoticeKind {
     InheritedLimit,
     /// Shell state, late output, a job's log or a line of history was lost or could not be saved.
     StateLost,
+    /// Both sides changed a file or a branch, and it is left for you to merge.
+    Unmerged,
+    /// Commits or other state of git's stay in the sandbox.
+    NotCarried,
+    /// A changed file is one that your tools run without asking.
+    RunsUnasked,
+    /// Your repository is on another branch than the one that the copy follows.
+    OtherBranch,
+    /// A private sandbox's changes to its copy went with it.
+    Discarded,
 }
 
 /// Whether a [`Notice`] needs attention.

@@ -94,8 +94,10 @@ pub fn may_restart(
     }
     let (named, target) = (stale.bind.named.display(), &stale.bind.target);
     let consequence = match stale.bind.role {
-        BindRole::Git | BindRole::Worktrees => format!("`protect_git` no longer covers {target}"),
-        BindRole::Guard => format!("{target} is no longer protected"),
+        BindRole::Git | BindRole::Worktrees | BindRole::ReadOnlyForGit => {
+            format!("`protect_git` no longer covers {target}")
+        }
+        BindRole::Guard | BindRole::Hidden => format!("{target} is no longer protected"),
         _ => format!("the sandbox still has the old one at {target}"),
     };
     let hint = if metadata.private {

@@ -12,9 +12,6 @@ use crate::runtime::instance::HostMount;
 use crate::state::identity::digest;
 use crate::{Error, Notice, NoticeKind, Result};
 
-/// The parts of a `.git` directory that `protect_git` makes read-only.
-pub(crate) const PROTECTED_IN_GIT: [&str; 3] = ["config", "config.worktree", "hooks"];
-
 /// Why a host path is mounted.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -25,10 +22,14 @@ pub enum BindRole {
     Optional,
     /// One of the task's durable directories: its home or its workspace.
     Durable,
-    /// It keeps a repository's hooks or config from being changed.
+    /// It holds a directory in place for `protect_git` or `hide`. In format 1 it may also be a repository's hooks or config.
     Git,
-    /// It keeps a repository's list of worktrees from being pruned. Git deletes that directory when it is empty.
+    /// In format 1, it keeps a repository's list of worktrees from being pruned. Git deletes that directory when it is empty.
     Worktrees,
+    /// Something of a repository's that the sandbox may read and not write.
+    ReadOnlyForGit,
+    /// What `hide` names.
+    Hidden,
     /// It keeps our own settings or state from being changed.
     Guard,
 }
@@ -54,13 +55,32 @@ pub enum BindAction {
     Mount,
     /// A durable directory is not there, and is made.
     Make,
-    /// A plain directory is not there, and is made.
+    /// A path that is only there to be protected is gone. An empty one stands in for it, so that the sandbox can start.
     MakeEmpty,
     /// An optional source cannot be mounted, so its target stays empty.
     LeaveEmpty(Notice),
 }
 
 impl Bind {
+    /// Whether it is a directory that the user asked to have mounted.
+    pub fn is_users_directory(&self) -> bool {
+        matches!(self.role, BindRole::Writable | BindRole::ReadOnly | BindRole::Optional)
+            && self.kind != Some(PathKind::File)
+    }
+
+    /// Whether it covers files of the user's, for `hide` or as an env file.
+    pub fn hides_users_files(&self) -> bool {
+        self.hidden && (self.role == BindRole::Hidden || self.kind == Some(PathKind::File))
+    }
+
+    /// Whether `protect_git` or `hide` has made it.
+    pub fn is_protective(&self) -> bool {
+        matches!(
+            self.role,
+            BindRole::Git | BindRole::Worktrees | BindRole::ReadOnlyForGit | BindRole::Hidden
+        )
+    }
+
     /// Rebuilds a bind from the engine's description, for a sandbox whose metadata lists none.
     pub fn from_engine(mount: HostMount, task_dir: &Path) -> Self {
         let HostMount { source, target, read_only } = mount;
@@ -93,7 +113,9 @@ impl Bind {
             Err(Error::invalid(message, format!("{remedy}, or {recreate}")))
         };
         match (self.role, now.kind()) {
-            _ if self.hidden && self.kind != Some(PathKind::File) => return Ok(BindAction::Mount),
+            _ if self.hidden && self.kind != Some(PathKind::File) && !self.is_protective() => {
+                return Ok(BindAction::Mount);
+            }
             (BindRole::Durable, None) => return Ok(BindAction::Make),
             (BindRole::Durable, Some(_)) => return Ok(BindAction::Mount),
             _ => {}
@@ -104,7 +126,9 @@ impl Bind {
         };
         match (now.kind(), self.kind) {
             (None, _) if self.role == BindRole::Optional => without(&format!("{named} is missing")),
-            (None, _) if self.role == BindRole::Worktrees && safe.as_path() == self.real => {
+            (None, _)
+                if self.is_protective() && self.kind.is_some() && safe.as_path() == self.real =>
+            {
                 Ok(BindAction::MakeEmpty)
             }
             (None, _) => refuse("is missing".into(), "put it back"),
@@ -129,6 +153,9 @@ pub struct MountedBind {
     /// False if the sandbox may have mounted another file than that.
     #[serde(rename = "sound")]
     pub is_verified: bool,
+    /// Whether its path was gone, and an empty one was made for this start.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_stand_in: bool,
 }
 
 impl MountedBind {
@@ -158,28 +185,4 @@ pub fn may_have_been_swapped(before: &[i128], after: &[i128]) -> bool {
     let changed: Vec<bool> =
         before.iter().zip(after).map(|(before, after)| before != after).collect();
     before.len() != after.len() || changed.windows(2).any(|pair| pair == [true, true])
-}
-
-/// Whether every repository that is a writable mount has its hooks and config protected.
-/// `None` if there is none. `look` gives the file that a path names today.
-pub fn git_is_protected(
-    mounted: &[MountedBind],
-    look: impl Fn(&Path) -> Option<FileId>,
-) -> Option<bool> {
-    let with_role = |role| mounted.iter().filter(move |mounted| mounted.bind.role == role);
-    let mut gits = with_role(BindRole::Writable)
-        .map(|root| root.bind.real.join(".git"))
-        .filter(|git| look(git).is_some())
-        .peekable();
-    gits.peek()?;
-    let is_covered = |path: &Path| with_role(BindRole::Git).any(|guard| guard.bind.real == path);
-    let parts_are_covered = |git: &Path| {
-        PROTECTED_IN_GIT
-            .iter()
-            .map(|part| git.join(part))
-            .all(|part| look(&part).is_none() || is_covered(&part))
-    };
-    let all_hold =
-        with_role(BindRole::Git).all(|guard| guard.is_unchanged(look(&guard.bind.named)));
-    Some(all_hold && gits.all(|git| is_covered(&git) && parts_are_covered(&git)))
 }

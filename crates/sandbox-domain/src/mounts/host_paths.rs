@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::worktrees::Worktree;
+use crate::repository::mounted::MountSurvey;
 use crate::{Error, ErrorKind, Result};
 
 /// A file's identity, which tells it from any other that has had its path.
@@ -136,10 +137,11 @@ pub struct HostFacts {
     /// The trace of each path that the plan needs, by the path as it was written.
     pub paths: BTreeMap<PathBuf, PathTrace>,
     pub mount_points: Vec<PathBuf>,
-    /// What the mounted current directory's `.git` points at, if it is a pointer.
+    /// What the mounted current directory's `.git` points at, if that is outside it.
     pub worktree: Option<Result<Worktree>>,
-    /// For each writable source whose `.git` points at a git directory inside it, the relative path of that directory.
-    pub inner_git_dirs: BTreeMap<PathBuf, PathBuf>,
+    pub survey: MountSurvey,
+    /// The caller's home directory, with no link in its path.
+    pub home: Option<PathBuf>,
     /// The uid that owns the mounted current directory.
     pub owner_of_cwd: Option<u32>,
 }

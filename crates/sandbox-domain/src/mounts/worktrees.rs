@@ -29,17 +29,15 @@ fn pointer_in(dir: &Path, read: Read<'_>) -> Option<PathBuf> {
     Some(read(&dir.join(".git"))?.strip_prefix("gitdir:")?.trim().into())
 }
 
-/// Where `.git` points, if that is beneath `dir`, as with a `.bare` beside its worktrees.
-pub fn inner_git_dir(dir: &Path, read: Read<'_>) -> Option<PathBuf> {
-    let target = lexically(dir, &pointer_in(dir, read)?);
-    let inner = target.strip_prefix(dir).ok().filter(|inner| *inner != Path::new(""))?;
-    read(&target.join("HEAD")).map(|_| inner.into())
-}
-
-/// Finds and verifies the repository of `dir`, which has no link in its path. `None` unless its `.git` is a pointer file.
+/// Finds and verifies the repository of `dir`, which has no link in its path. `None` unless its `.git` points outside it.
 pub fn find(dir: &Path, read: Read<'_>, resolve: Resolve<'_>) -> Option<Result<Worktree>> {
     let own = dir.join(".git");
-    let pointer = pointer_in(dir, read)?;
+    // A `.bare` beside its worktrees comes with the directory.
+    let is_inside = |pointer: &PathBuf| {
+        let target = lexically(dir, pointer);
+        target.starts_with(dir) && read(&target.join("HEAD")).is_some()
+    };
+    let pointer = pointer_in(dir, read).filter(|pointer| !is_inside(pointer))?;
     let refuse = |why: &str| {
         let message = format!("{} points at {}, {why}", own.display(), pointer.display());
         let hint = "for a submodule, mount the repository that holds it; for a worktree that was moved, run `git worktree repair`";

@@ -173,6 +173,7 @@ impl Plan {
             choices: given.into(),
             persistent_dirs: Vec::new(),
             binds: Some(Vec::new()),
+            repositories: Vec::new(),
             origin: None,
             ..self.metadata.clone()
         };
@@ -250,20 +251,22 @@ pub fn plan(
 
     let task = inputs.identity.name();
     let saved_root = inputs.origin.and_then(|origin| origin.root.as_ref());
-    let Arrangement { mounts, binds, seeds, uncovered, mount_parents, is_sealed } = Layout {
-        settings: &settings,
-        task: &task,
-        guarded: inputs.guarded,
-        exec_in_run: is_s6(&entrypoint),
-        host,
-        runtime,
-        image: &image,
-        run_as,
-        read_only_root: inputs.raw_flags.read_only_root,
-        is_tmp_size_explicit: inputs.choices.is_explicit("tmp_size"),
-        root_has_homes: saved_root.is_some_and(|root| root.has_homes),
-    }
-    .arrange(&mut notices)?;
+    let Arrangement { mounts, binds, repositories, seeds, uncovered, mount_parents, is_sealed } =
+        Layout {
+            settings: &settings,
+            task: &task,
+            is_private: inputs.private,
+            guarded: inputs.guarded,
+            exec_in_run: is_s6(&entrypoint),
+            host,
+            runtime,
+            image: &image,
+            run_as,
+            read_only_root: inputs.raw_flags.read_only_root,
+            is_tmp_size_explicit: inputs.choices.is_explicit("tmp_size"),
+            root_has_homes: saved_root.is_some_and(|root| root.has_homes),
+        }
+        .arrange(&mut notices)?;
     let lasts =
         |target: &&str| mounts.iter().any(|mount| mount.target == *target && !mount.is_scratch());
     let persistent_dirs: Vec<String> =
@@ -290,6 +293,7 @@ pub fn plan(
         unenforced: unenforced.into_iter().map(String::from).collect(),
         persistent_dirs,
         binds: Some(binds),
+        repositories,
         origin: inputs.origin.cloned(),
         image_id: Some(image.id.clone()).filter(|id| !id.is_empty()),
         defaults: defaults::worth_storing(&defaults, runtime.traits.runtime, inputs.private),

@@ -10,6 +10,7 @@ use async_trait::async_trait;
 
 use super::engine::{Records, Stream};
 use crate::mounts::host_paths::{FileId, PathKind, PathTrace, SafePath, Symlink};
+use crate::repository::guard::Guard;
 use crate::{Error, Notice, Result};
 
 /// All the host's ports together.
@@ -118,6 +119,8 @@ pub trait HostPaths {
     fn write_small(&self, path: &SafePath, content: &[u8]) -> Result<()>;
     /// Creates an empty file or directory, and those above it, unless they are there. It follows no link.
     fn make_empty(&self, path: &Path, kind: PathKind) -> Result<()>;
+    /// Deletes a file or directory if it is empty, and otherwise does nothing. It follows no link.
+    fn delete_empty(&self, path: &Path);
     /// Makes `link` lead to `source` or, with none, to something empty of this kind.
     fn point_link(&self, link: &Path, source: Option<&Path>, kind: PathKind) -> Result<()>;
 }
@@ -154,6 +157,7 @@ pub trait Transfers {
         destination: &Path,
         name: &OsStr,
         safe_links: bool,
+        guard: Guard<'_>,
     ) -> Result<Transfer>;
     /// Listens on the loopback. A `port` of 0 takes any free one.
     fn listen(&self, port: u16, backlog: u32) -> io::Result<Box<dyn Listener>>;

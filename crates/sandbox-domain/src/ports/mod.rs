@@ -5,10 +5,12 @@
 
 mod engine;
 mod host;
+mod repositories;
 mod snapshot_store;
 mod working_copy;
 
 pub use engine::*;
 pub use host::*;
+pub use repositories::*;
 pub use snapshot_store::*;
 pub use working_copy::*;

@@ -182,13 +182,15 @@ settings! {
         mount_cwd: CwdMount = CwdMount::Off, |i| i.cwd_mount(),
             Row::new(Topic::Common, Switch, "false", "Mount the current directory at /workspace").hermes("docker_mount_cwd_to_workspace");
         copy_cwd: CwdMount = CwdMount::Off, |i| i.cwd_mount(),
-            Row::new(Topic::Common, Switch, "false", "Copy the current directory to /workspace, without what git ignores; `diff` and `apply` bring changes back");
+            Row::new(Topic::Common, Switch, "false", "Copy the current directory to /workspace, without what git ignores; `sync`, `diff` and `apply` carry changes");
         copy_include: Vec<String> = Vec::new(), |i| i.patterns(),
-            Row::new(Topic::Files, Many("PATTERN"), "[]", "Files to copy although git ignores them, written as in .gitignore");
+            Row::new(Topic::Files, Many("PATTERN"), "[]", "Files to copy although git ignores them or they may hold credentials, written as in .gitignore");
         mount_git: bool = false, |i| i.value.bool(),
-            Row::new(Topic::Files, Switch, "false", "If the mounted current directory is a linked worktree, mount its repository's git directory too");
+            Row::new(Topic::Files, Switch, "false", "If the mounted current directory is a linked worktree, give the sandbox its repository too");
         protect_git: bool = true, |i| i.value.bool(),
-            Row::new(Topic::Files, Switch, "true", "Make the hooks and config of each repository that is a writable mount read-only");
+            Row::new(Topic::Files, Switch, "true", "Give the sandbox a git directory of its own in each mounted repository, and make all else that your git would run read-only");
+        hide: Vec<String> = Vec::new(), |i| i.patterns(),
+            Row::new(Topic::Files, Many("PATTERN"), "[]", "Files in a mount that read as empty inside, written as in .gitignore");
         credential_files: BTreeSet<ReadOnlyMount> = BTreeSet::new(), |i| i.read_only(),
             Row::new(Topic::Files, Many("HOST:PATH"), "[]", "Files to mount read-only; a missing one is skipped with a notice").hermes("credential_files");
         readonly_dirs: BTreeSet<ReadOnlyMount> = BTreeSet::new(), |i| i.read_only(),

@@ -22,10 +22,14 @@ pub struct SnapshotOrigin {
 pub enum OriginEvent {
     /// To the snapshot of this name.
     RolledBack(String),
+    /// Only this directory was, and all else was kept.
+    DirRolledBack { dir: String, name: String },
     /// From this task.
     Forked(String),
     /// A rollback or a fork was cut off, and what it had replaced was put back.
     Recovered,
+    /// It needed other mounts, so it was made anew from how it was just then.
+    Remounted,
 }
 
 /// A sandbox's root, as an image of the engine's.
@@ -73,8 +77,13 @@ impl SnapshotOrigin {
         };
         let what = match &self.event {
             OriginEvent::RolledBack(name) => format!("the sandbox was rolled back to the snapshot {name:?}. {undo}"),
+            OriginEvent::DirRolledBack { dir, name } => format!("the sandbox's {dir} was rolled back to the snapshot {name:?}. {undo}"),
             OriginEvent::Forked(task) => format!("the sandbox was replaced by a fork of task {task:?}. {undo}"),
             OriginEvent::Recovered => "a rollback or a fork was cut off, so the sandbox's files and shell state were put back as they were before it".into(),
+            OriginEvent::Remounted => {
+                let message = format!("the sandbox was made anew with its files and shell state, so that `protect_git` and `hide` cover its mounts as they are now. Lost: the logs of jobs, and files in {scratch}");
+                return Notice::new(NoticeKind::Restarted, message);
+            }
         };
         let message = format!("{what}. Lost: running processes and jobs, and files in {scratch}");
         Notice::new(NoticeKind::RolledBack, message)

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::catalogue::SavedSnapshot;
 use crate::mounts::directories::{HOME, WORKSPACE};
+use crate::mounts::worktrees::lexically;
 use crate::plan::Plan;
 use crate::settings::{Choices, Given};
 use crate::state::record::CreationMetadata;
@@ -91,6 +92,30 @@ pub fn mounted_trees(saved: &SavedSnapshot, now: &CreationMetadata) -> Vec<Strin
     let is_mounted =
         |tree: &&String| settings.mount_targets().any(|target| Path::new(tree).starts_with(target));
     saved.trees.iter().filter(is_mounted).cloned().collect()
+}
+
+/// The directory that `named` means, if the snapshot holds it apart from all else and it is no mount today.
+pub fn dir_to_roll_back(
+    named: &str,
+    saved: &SavedSnapshot,
+    now: &CreationMetadata,
+) -> Result<String> {
+    let (dir, mounted) = (lexically(WORKSPACE.as_ref(), named.as_ref()), mounted_trees(saved, now));
+    let held: Vec<&str> =
+        saved.trees.iter().filter(|tree| !mounted.contains(tree)).map(String::as_str).collect();
+    held.iter().find(|tree| dir == Path::new(tree)).map(|tree| (*tree).into()).ok_or_else(|| {
+        let message = format!(
+            "the snapshot {:?} cannot put back {} by itself",
+            saved.name.as_str(),
+            dir.display()
+        );
+        let hint = if held.is_empty() {
+            "roll back all of it".into()
+        } else {
+            format!("name one of: {}", held.join(", "))
+        };
+        Error::invalid(message, hint)
+    })
 }
 
 /// The settings for a fork: the caller's, over those of the task that it is forked from.

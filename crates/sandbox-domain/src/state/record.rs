@@ -8,6 +8,7 @@ use super::identity::{Identity, Label, Labels, Name, readable};
 use super::versioned::{self, newer};
 use crate::mounts::binds::Bind;
 use crate::mounts::directories::{DURABLE, WORKSPACE};
+use crate::repository::mounted::MountedRepository;
 use crate::runtime::capabilities::RuntimeTraits;
 use crate::runtime::instance::Instance;
 use crate::settings::units::TimeSpan;
@@ -45,6 +46,9 @@ pub struct CreationMetadata {
     /// The host's paths that it depends on. Release 0.1 stored none, and the engine must be asked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub binds: Option<Vec<Bind>>,
+    /// The mounted repositories for which it has git directories of its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub repositories: Vec<MountedRepository>,
     /// The snapshot that it started from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<SnapshotOrigin>,

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::identity::digest;
 use super::versioned;
 use crate::lifecycle::losses::SeenBoot;
+use crate::repository::mounted::MountWatch;
 use crate::{Notice, NoticeKind, Result};
 
 pub const STATE_FORMAT: u32 = 1;
@@ -27,6 +28,8 @@ impl SessionId {
 #[serde(default)]
 pub struct TaskState {
     pub seen: Option<SeenBoot>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub watch: Option<MountWatch>,
     /// The sessions that have run a command.
     sessions: Vec<SessionId>,
     #[serde(rename = "due")]

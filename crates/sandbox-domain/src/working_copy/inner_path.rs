@@ -1,11 +1,20 @@
 //! Paths within the copied directory.
 
+use std::borrow::Borrow;
+use std::ffi::OsStr;
 use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
 
 const MAX_PATH: usize = 4096;
+/// How many paths a message names.
+const MAX_LISTED: usize = 40;
 
 /// A relative path: names joined by `/`. None is empty, `.` or `..`, so it cannot name anything outside.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "Vec<u8>")]
 pub struct InnerPath(Vec<u8>);
 
 impl InnerPath {
@@ -17,6 +26,26 @@ impl InnerPath {
 
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
+    }
+
+    pub fn as_path(&self) -> &Path {
+        OsStr::from_bytes(&self.0).as_ref()
+    }
+
+    /// The last of its names.
+    pub fn name(&self) -> &[u8] {
+        self.0.rsplit(|byte| *byte == b'/').next().unwrap_or_default()
+    }
+
+    /// This path, taken to start at `dir`. With `None` it is as it is.
+    pub fn beneath(&self, dir: Option<&Self>) -> Self {
+        dir.map_or_else(|| self.clone(), |dir| Self([&dir.0[..], &self.0].join(&b'/')))
+    }
+
+    /// The rest of this path after `dir`, if it is beneath that. With `None` it is all.
+    pub fn relative_to(&self, dir: Option<&Self>) -> Option<Self> {
+        let Some(dir) = dir else { return Some(self.clone()) };
+        Some(Self(self.0.strip_prefix(&dir.0[..])?.strip_prefix(b"/")?.into()))
     }
 
     pub fn names(&self) -> impl Iterator<Item = &[u8]> {
@@ -63,4 +92,27 @@ impl fmt::Display for InnerPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&crate::printable(&String::from_utf8_lossy(&self.0), false))
     }
+}
+
+impl TryFrom<Vec<u8>> for InnerPath {
+    type Error = &'static str;
+
+    fn try_from(bytes: Vec<u8>) -> Result<Self, Self::Error> {
+        Self::new(bytes).ok_or("not a path within a directory")
+    }
+}
+
+impl Borrow<[u8]> for InnerPath {
+    fn borrow(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// Joins the first few paths, for a message.
+pub fn listed(paths: &[impl fmt::Display], separator: &str) -> String {
+    let mut names: Vec<String> = paths.iter().take(MAX_LISTED).map(ToString::to_string).collect();
+    if paths.len() > MAX_LISTED {
+        names.push(format!("and {} more", paths.len() - MAX_LISTED));
+    }
+    names.join(separator)
 }

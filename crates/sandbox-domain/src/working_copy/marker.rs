@@ -8,11 +8,15 @@ use super::InnerPath;
 use crate::mounts::directories::{WORKSPACE, task_dir};
 use crate::settings::{CwdMount, Effective};
 use crate::state::versioned;
-use crate::{Error, Notice, NoticeKind, Result};
+use crate::{Error, ErrorKind, Notice, NoticeKind, Result};
 
 const FORMAT: u32 = 1;
 /// The name of the marker's file, which is beside the baseline's.
 pub const MARKER: &str = "marker.json";
+/// The baseline's files: its contents, the document that says which of them count, and what format 1 has in its place.
+pub const OBJECTS: &str = "objects";
+pub const BASELINE: &str = "baseline.json";
+pub const JOURNAL: &str = "journal";
 
 /// What the host remembers of a task's copy. It is small, since every call reads it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -27,6 +31,9 @@ pub struct CopyMarker {
     /// The git directories in it that have another name than `.git`.
     #[serde(rename = "git_folders")]
     pub git_dirs: Vec<String>,
+    /// Where the directory is now, if the user has moved it and said so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moved_to: Option<PathBuf>,
 }
 
 /// What must happen to the workspace before a command runs.
@@ -50,6 +57,15 @@ impl CopyMarker {
         versioned::decode(FORMAT, "the record of the task's copy", bytes)
     }
 
+    /// Where the user's directory is.
+    pub fn place(&self) -> &Path {
+        self.moved_to.as_ref().unwrap_or(&self.dir)
+    }
+
+    fn is_a_copy_of(&self, dir: &Path) -> bool {
+        self.is_whole && (self.dir == dir || self.place() == dir)
+    }
+
     pub fn is_current(&self, other: &Self) -> bool {
         self.is_whole && (&self.dir, &self.boot) == (&other.dir, &other.boot)
     }
@@ -57,7 +73,7 @@ impl CopyMarker {
     /// Refuses settings that would copy another directory over this copy. It comes first, so a refusal leaves the task as it was.
     pub fn check_successor(&self, settings: &Effective) -> Result<()> {
         match settings.copy_cwd.dir() {
-            Some(dir) if settings.persistent && self.is_whole && dir != self.dir => {
+            Some(dir) if settings.persistent && self.is_whole && !self.is_a_copy_of(dir) => {
                 Err(cannot_copy(dir, &format!("it holds a copy of {}", self.dir.display())))
             }
             _ => Ok(()),
@@ -75,7 +91,7 @@ impl CopyMarker {
         let message = match last {
             Some(last) if last.is_current(self) => return Ok(CopyStep::Keep),
             _ if is_empty => return Ok(CopyStep::Copy),
-            Some(last) if last.is_whole && last.dir == self.dir => return Ok(CopyStep::Keep),
+            Some(last) if last.is_a_copy_of(&self.dir) => return Ok(CopyStep::Keep),
             Some(last) if !last.is_whole && last.incarnation == self.incarnation => {
                 return Ok(CopyStep::ClearAndCopy);
             }
@@ -125,4 +141,11 @@ pub fn copied_again(dir: &Path) -> Notice {
 pub fn no_copy() -> Error {
     let message = format!("this task's {WORKSPACE} is not a copy that was made from this machine");
     Error::invalid(message, "start a task with {set copy_cwd}")
+}
+
+/// The error for a call that needs the user's directory, which is no longer at `dir`.
+pub fn directory_is_gone(dir: &Path) -> Error {
+    let message =
+        format!("the directory {}, which the workspace is a copy of, is gone", dir.display());
+    Error::new(ErrorKind::NotFound, message, "if you have moved it, say where with {apply to}")
 }

@@ -50,11 +50,14 @@ impl Selection {
         self.has(dir) || self.named.iter().any(|named| named.is_within(dir))
     }
 
-    /// Whether `path` must be read: it is selected, or is a `.gitignore` that bears on what is.
-    pub fn needs(&self, path: &InnerPath) -> bool {
-        let has_rules = path.names().last() == Some(b".gitignore");
-        self.has(path)
-            || (has_rules && path.dirs().next_back().is_some_and(|dir| self.touches(&dir)))
+    /// The paths that the user named.
+    pub fn named(&self) -> &[InnerPath] {
+        &self.named
+    }
+
+    /// The mounts in the copy.
+    pub fn mounted(&self) -> &[InnerPath] {
+        &self.mounted
     }
 
     fn is_mounted(&self, path: &InnerPath) -> bool {

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::InnerPath;
+use crate::Result;
 
 /// The kinds of file that git tells apart.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,20 +32,26 @@ impl VersionKind {
 }
 
 /// One version of a file or link, by which two are compared.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileVersion {
     pub kind: VersionKind,
     pub size: u64,
-    /// The content's SHA-256, in hex.
-    pub digest: String,
+    /// The content's SHA-256.
+    pub digest: [u8; 32],
 }
 
-/// A path at which the sandbox differs from the baseline. `None` is nothing there.
+/// A path at which one side differs from the baseline. `None` is nothing there.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Difference {
     pub path: InnerPath,
     pub old: Option<FileVersion>,
     pub new: Option<FileVersion>,
-    /// The target, if `new` is a link.
-    pub target: Option<Vec<u8>>,
+}
+
+/// The contents of the versions that one call has come across.
+pub trait Contents {
+    /// A version's bytes. `None` if they are too many to compare by lines, or are not at hand.
+    fn text(&self, version: &FileVersion) -> Result<Option<Vec<u8>>>;
+    /// Adds a content.
+    fn keep(&self, kind: VersionKind, bytes: &[u8]) -> Result<FileVersion>;
 }

@@ -4,32 +4,44 @@ use std::path::PathBuf;
 
 use super::inputs::{Layout, ProtectedPaths};
 use super::table::{MountEntry, MountTable};
-use super::{env_files, own_directories, protection, repositories, scratch};
+use super::{env_files, own_directories, protection, scratch};
 use crate::mounts::binds::{Bind, BindRole};
 use crate::mounts::directories::WORKSPACE;
 use crate::mounts::host_paths::{PathKind, PathLookup, PathTrace, PathUse};
 use crate::mounts::mount::{Mount, MountSource};
 use crate::mounts::volumes::{ReadOnlyMount, VolumeSource};
+use crate::repository::mounted::MountedRepository;
 use crate::runtime::image_contents::Seed;
 use crate::settings::{CwdMount, Effective};
-use crate::working_copy::marker;
+use crate::working_copy::{incoming, marker};
 use crate::{Error, Notice, NoticeKind, Result};
 
-/// The result of a layout. Each field becomes the plan's field of that name, but `binds`, which goes into its metadata.
+/// The result of a layout. Each field becomes the plan's field of that name, but `binds` and `repositories`, which go into its metadata.
 pub struct Arrangement {
     pub mounts: Vec<Mount>,
     pub binds: Vec<Bind>,
+    pub repositories: Vec<MountedRepository>,
     pub seeds: Vec<Seed>,
     pub uncovered: Vec<&'static str>,
     pub mount_parents: Vec<String>,
     pub is_sealed: bool,
 }
 
-/// The directories that a sandbox with these settings can write, as the user named them.
+/// The host's paths that these settings mount, as the user named them, each with whether it is writable.
+pub fn mounted_sources(settings: &Effective) -> Vec<(PathBuf, bool)> {
+    let volumes =
+        settings.volumes.iter().filter_map(|it| Some((it.source.host_path()?, !it.read_only)));
+    let read_only = settings.readonly_dirs.iter().map(|mount| (mount.source.as_path(), false));
+    let all = volumes.chain(settings.mount_cwd.dir().map(|dir| (dir, true))).chain(read_only);
+    all.map(|(path, is_writable)| (path.into(), is_writable)).collect()
+}
+
+/// Those of them that are writable.
 pub fn writable_sources(settings: &Effective) -> Vec<PathBuf> {
-    let writable = settings.volumes.iter().filter(|volume| !volume.read_only);
-    let volumes = writable.filter_map(|volume| volume.source.host_path());
-    volumes.chain(settings.mount_cwd.dir()).map(PathBuf::from).collect()
+    mounted_sources(settings)
+        .into_iter()
+        .filter_map(|(path, is_writable)| is_writable.then_some(path))
+        .collect()
 }
 
 /// The paths that [`Layout::arrange`] needs traces of.
@@ -41,10 +53,9 @@ pub fn paths_to_inspect(settings: &Effective, guarded: &ProtectedPaths) -> Vec<P
     paths.extend(optional.map(|mount| mount.source.clone()));
     let volumes = settings.volumes.iter().filter_map(|volume| volume.source.host_path());
     paths.extend(volumes.map(PathBuf::from));
-    for source in writable_sources(settings) {
-        paths.extend(repositories::paths_beneath(&source));
-        paths.push(source);
-    }
+    paths.extend(
+        settings.mount_cwd.dir().into_iter().chain(settings.copy_cwd.dir()).map(PathBuf::from),
+    );
     paths
 }
 
@@ -61,7 +72,11 @@ impl Layout<'_> {
         marker::check_settings(self.settings)?;
         let (mut table, host) = (MountTable::default(), self.host);
         self.add_volumes(&mut table, notices)?;
-        self.add_repository_of_worktree(&mut table, notices)?;
+        self.check_not_home(notices)?;
+        self.warn_of_worktree(notices)?;
+        if !self.settings.protect_git {
+            self.add_repository_of_worktree(&mut table, BindRole::Writable)?;
+        }
         self.add_optional(&mut table, notices)?;
         let uncovered = self.add_own_dirs(&mut table, notices);
         self.warn_of_nested_mounts(&table, notices);
@@ -73,9 +88,8 @@ impl Layout<'_> {
         if let Some(store) = trace_of(&self.settings.image_dir) {
             protection::check_image_dir(&table, store, &host.state_dir)?;
         }
-        if self.settings.protect_git {
-            repositories::protect(&mut table, host, notices)?;
-        }
+        let repositories = self.protect_repositories(&mut table, notices)?;
+        self.hide_named_files(&mut table);
         self.warn_of_root_ownership(notices);
         env_files::hide(&mut table, &self.guarded.env_files, host, notices);
         let own_files = files_in_use(self.settings, self.guarded);
@@ -99,9 +113,27 @@ impl Layout<'_> {
             mount_parents: own_directories::mount_parents(&mounts, &uncovered),
             mounts,
             binds,
+            repositories,
             uncovered,
             is_sealed,
         })
+    }
+
+    fn check_not_home(&self, notices: &mut Vec<Notice>) -> Result<()> {
+        for (key, setting) in
+            [("copy_cwd", &self.settings.copy_cwd), ("mount_cwd", &self.settings.mount_cwd)]
+        {
+            let Some(dir) = setting.dir().and_then(|dir| self.host.paths.get(dir)) else {
+                continue;
+            };
+            match incoming::check_not_home(key, &dir.real, self.host.home.as_deref()) {
+                Err(refusal) if key == "mount_cwd" && self.guarded.may_mount_home => {
+                    notices.push(Notice::new(NoticeKind::Exposed, refusal.message()));
+                }
+                checked => checked?,
+            }
+        }
+        Ok(())
     }
 
     /// The resolved path of a volume's source, if that is missing and is to be created.

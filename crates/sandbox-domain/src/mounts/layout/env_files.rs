@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::table::{MountEntry, MountTable};
 use crate::mounts::binds::{Bind, BindRole};
-use crate::mounts::host_paths::HostFacts;
+use crate::mounts::host_paths::{HostFacts, PathKind};
 use crate::state::record::CreationMetadata;
 use crate::{Error, ErrorKind, Notice, NoticeKind};
 
@@ -19,7 +19,13 @@ pub(super) fn hide(
         for (target, writable) in table.targets_of(file) {
             let is_own_mount = table.has(&target);
             let reason = "hides an env file that is in use";
-            table.replace(MountEntry::hidden_file(&target, file, reason));
+            table.replace(MountEntry::cover(
+                &target,
+                file,
+                PathKind::File,
+                BindRole::Guard,
+                reason,
+            ));
             if writable && !is_own_mount {
                 table.pin_parents(&target, file, BindRole::Guard);
             }
@@ -27,8 +33,7 @@ pub(super) fn hide(
                 "{} is an env file in use, so {target} is /dev/null inside",
                 file.display()
             );
-            let hint = "in a repository, have git ignore it";
-            notices.push(Notice::new(NoticeKind::Protected, message).with_hint(hint));
+            notices.push(Notice::new(NoticeKind::Protected, message));
         }
     }
 }

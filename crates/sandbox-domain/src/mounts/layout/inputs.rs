@@ -23,6 +23,8 @@ pub struct ProtectedPaths {
     pub state_dir: Option<PathBuf>,
     /// The volumes' sources that are made if they are missing, as Hermes Agent has them made.
     pub made_if_missing: Vec<PathBuf>,
+    /// Whether `mount_cwd` in the home directory gets only a warning, as Hermes Agent allows it.
+    pub may_mount_home: bool,
 }
 
 impl ProtectedPaths {
@@ -46,6 +48,7 @@ pub struct Layout<'a> {
     pub settings: &'a Effective,
     /// The long-lived sandbox's name, which names the durable directories.
     pub task: &'a str,
+    pub is_private: bool,
     pub guarded: &'a ProtectedPaths,
     /// Whether programs may run from `/run`, as an s6 init needs.
     pub exec_in_run: bool,

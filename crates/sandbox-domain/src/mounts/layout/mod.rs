@@ -2,6 +2,7 @@
 
 mod arrange;
 pub mod env_files;
+mod git_protection;
 mod inputs;
 mod own_directories;
 mod protection;
@@ -9,7 +10,8 @@ mod repositories;
 mod scratch;
 mod table;
 
-pub use arrange::{Arrangement, paths_to_inspect, writable_sources};
+pub use arrange::{Arrangement, mounted_sources, paths_to_inspect, writable_sources};
+pub use git_protection::paths_of_survey;
 pub use inputs::{Layout, ProtectedPaths};
-pub use repositories::{git_variables, paths_beneath, paths_of_worktree};
+pub use repositories::git_variables;
 pub use scratch::is_scratch_dir;

@@ -13,7 +13,13 @@ use crate::{Error, Notice, NoticeKind, Result};
 pub fn hide_state_dir(table: &mut MountTable, state_dir: &Path) -> Result<()> {
     let reason = "hides `state_dir`, with its records and other tasks' directories";
     for (target, writable) in table.targets_of(state_dir) {
-        if !table.try_add(MountEntry::mask(&target, state_dir, BindRole::Guard, reason)) {
+        if !table.try_add(MountEntry::cover(
+            &target,
+            state_dir,
+            PathKind::Directory,
+            BindRole::Guard,
+            reason,
+        )) {
             let message =
                 format!("cannot mount {}: it is the state directory", state_dir.display());
             let hint = "mount another directory, or set `state_dir` to one outside it";

@@ -45,15 +45,14 @@ impl MountEntry {
         entry
     }
 
-    /// Covers a directory with an empty one.
-    pub fn mask(target: &str, dir: &Path, role: BindRole, reason: &str) -> Self {
-        Self::host(target, dir, PathKind::Directory, role, reason).covered_by(MountSource::Mask)
-    }
-
-    /// Covers a file with the null device. Unlike an empty file, git never commits that.
-    pub fn hidden_file(target: &str, file: &Path, reason: &str) -> Self {
-        Self::host(target, file, PathKind::File, BindRole::Guard, reason)
-            .covered_by(MountSource::null_device())
+    /// Covers a directory with an empty one, or a file with the null device. Unlike an empty file, git never commits that.
+    pub fn cover(target: &str, path: &Path, kind: PathKind, role: BindRole, reason: &str) -> Self {
+        let empty = if kind == PathKind::Directory {
+            MountSource::Mask
+        } else {
+            MountSource::null_device()
+        };
+        Self::host(target, path, kind, role, reason).covered_by(empty)
     }
 
     fn covered_by(self, source: MountSource) -> Self {

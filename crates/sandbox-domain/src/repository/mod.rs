@@ -1,0 +1,12 @@
+//! The user's git repository, and the sandbox's own.
+//!
+//! A sandbox never writes a git directory of the host's. [`config`] and [`pointers`] say what its own starts from,
+//! [`mounted`] whether a mount protects the host's, and [`crossing`] what passes between the two. [`guard`] keeps `apply` and `get` out of what git runs.
+
+pub mod config;
+pub mod crossing;
+pub mod guard;
+pub mod index;
+pub mod mounted;
+pub mod pointers;
+pub mod refs;
