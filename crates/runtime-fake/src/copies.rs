@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use sandbox_domain::ports::{
-    Baseline, ChangeSet, CopySource, Goal, Machine, WhichBaseline, WorkingCopies,
+    Baseline, ChangeRequest, ChangeSet, CopySource, Goal, Machine, WhichBaseline, WorkingCopies,
 };
+use sandbox_domain::repository::refs::RefName;
 use sandbox_domain::working_copy::marker::CopyMarker;
-use sandbox_domain::working_copy::{Difference, FileVersion, InnerPath, Selection, VersionKind};
-use sandbox_domain::{Notice, Result};
+use sandbox_domain::working_copy::{Change, Difference, FileVersion, InnerPath, VersionKind};
+use sandbox_domain::{Error, Notice, Result};
 
 use crate::guest::{Guest, workspace_of};
 use crate::world::{Fake, Files};
@@ -39,16 +40,18 @@ impl WorkingCopies<Guest> for Fake {
         Ok(self.world().files_in(&workspace).into_keys().collect())
     }
 
-    fn delete_in_workspace(&self, guest: &Guest, name: &str) -> Result<()> {
-        self.write("delete file", &workspace_of(guest)?, name, None)
+    fn clear_workspace(&self, guest: &Guest) -> Result<()> {
+        let workspace = workspace_of(guest)?;
+        self.workspace_names(guest)?
+            .iter()
+            .try_for_each(|name| self.write("delete file", &workspace, name, None))
     }
 
     fn compare_sandboxes(
         &self,
         [earlier, later]: [&Guest; 2],
         _: &str,
-        _: &Selection,
-        _: Goal,
+        _: &ChangeRequest,
     ) -> Result<ChangeSet> {
         Ok(self.compare(&workspace_of(earlier)?, &workspace_of(later)?))
     }
@@ -72,18 +75,17 @@ impl Fake {
         })
     }
 
-    /// The differences between two directories. A version's digest is the content itself.
+    /// The differences between two directories.
     fn compare(&self, old: &Path, new: &Path) -> ChangeSet {
         let sides = [old, new].map(|dir| self.world().files_in(dir));
         let difference = |name: &String| {
-            let version = |content: &String| FileVersion {
-                kind: VersionKind::File,
-                size: 0,
-                digest: content.clone(),
-            };
-            let [old, new] = sides.each_ref().map(|files| files.get(name).map(version));
+            let [old, new] = sides.each_ref().map(|files| files.get(name));
             let path = InnerPath::new(name.as_str()).filter(|_| old != new)?;
-            Some((Difference { path, old, new, target: None }, None))
+            let some_file = |_| FileVersion { kind: VersionKind::File, size: 0, digest: [0; 32] };
+            Some(Change::new(
+                &Difference { path, old: old.map(some_file), new: new.map(some_file) },
+                None,
+            ))
         };
         let names: BTreeSet<_> = sides.iter().flat_map(Files::keys).collect();
         let changes = names.into_iter().filter_map(difference).collect();
@@ -100,7 +102,6 @@ impl Baseline<Guest> for FakeBaseline {
     fn copy_in(
         &mut self,
         source: &CopySource<'_>,
-        _: &[String],
         guest: &Guest,
     ) -> Result<(Vec<Notice>, Vec<InnerPath>)> {
         let workspace = workspace_of(guest)?;
@@ -112,21 +113,49 @@ impl Baseline<Guest> for FakeBaseline {
         Ok(Default::default())
     }
 
+    fn sync(&mut self, source: &CopySource<'_>, _: bool, guest: &Guest) -> Result<ChangeSet> {
+        self.carry("sync file", source.dir, &workspace_of(guest)?)
+    }
+
     fn changes(
         &mut self,
         source: &CopySource<'_>,
-        _: &Selection,
-        goal: Goal,
+        request: &ChangeRequest,
         guest: &Guest,
     ) -> Result<ChangeSet> {
-        let found = self.fake.compare(&self.dir, &workspace_of(guest)?);
-        if goal != (Goal::Apply { dry_run: false }) {
-            return Ok(found);
+        if request.goal == (Goal::Apply { dry_run: false }) {
+            return self.carry("apply file", &workspace_of(guest)?, source.dir);
         }
-        for (difference, _) in &found.changes {
-            let name = difference.path.to_string();
-            let content = difference.new.as_ref().map(|version| version.digest.as_str());
-            self.fake.write("apply file", source.dir, &name, content)?;
+        Ok(self.fake.compare(&self.dir, &workspace_of(guest)?))
+    }
+
+    fn undo(&mut self, _: &CopySource<'_>, _: bool, _: &Guest) -> Result<ChangeSet> {
+        Err(Error::unsupported("the fake runtime cannot undo an apply", "use a real runtime"))
+    }
+
+    fn branch(
+        &mut self,
+        _: &CopySource<'_>,
+        _: &RefName,
+        _: &ChangeRequest,
+        _: &Guest,
+    ) -> Result<ChangeSet> {
+        Err(Error::unsupported("the fake runtime has no git", "use a real runtime"))
+    }
+
+    fn stray_commits(&mut self, _: &CopySource<'_>, _: &Guest) -> Result<u64> {
+        Ok(0)
+    }
+}
+
+impl FakeBaseline {
+    /// Writes the changes of `from` since this baseline to `to`, with no merge.
+    fn carry(&self, step: &'static str, from: &Path, to: &Path) -> Result<ChangeSet> {
+        let found = self.fake.compare(&self.dir, from);
+        let files = self.fake.world().files_in(from);
+        for name in found.changes.iter().map(|change| change.path().to_string_lossy()) {
+            let content = files.get(&*name).map(String::as_str);
+            self.fake.write(step, to, &name, content)?;
             self.fake.write("add to baseline", &self.dir, &name, content)?;
         }
         Ok(found)

@@ -133,6 +133,7 @@ async fn answer(
             sleep(Duration::from_millis(2)).await;
             sender.data(&stdout).await?;
             Reply::Finished(Finished {
+                git_fingerprints: Vec::new(),
                 ending: Ending::Exited(code),
                 duration_ms: 0,
                 cwd: exec.workdir.unwrap_or(exec.cwd),

@@ -15,6 +15,7 @@ use sandbox_domain::ports::{
     Directories, Documents, Edit, HostPaths, Listener, Lock, LockWait, Locks, Logs, Machine,
     Packer, PathLedger, Records, Transfer, Transfers,
 };
+use sandbox_domain::repository::guard::Guard;
 use sandbox_domain::state::record::{TOMBSTONE, is_a_record};
 use sandbox_domain::{Error, Result};
 
@@ -182,6 +183,7 @@ impl Transfers for Fake {
         _: &Path,
         _: &OsStr,
         _: bool,
+        _: Guard<'_>,
     ) -> Result<Transfer> {
         Err(no_files())
     }
@@ -247,6 +249,8 @@ impl HostPaths for Fake {
     fn make_empty(&self, _: &Path, _: PathKind) -> Result<()> {
         Ok(())
     }
+
+    fn delete_empty(&self, _: &Path) {}
 
     fn point_link(&self, _: &Path, _: Option<&Path>, _: PathKind) -> Result<()> {
         Ok(())

@@ -1,27 +1,23 @@
-//! The host's half of working on a copy. Internal to `sandbox`: not a stable API.
+//! The host's half of working on a copy or a mounted repository. Internal to `sandbox`: not a stable API.
 //!
-//! Start at [`DiskCopies`]. [`send()`] reads the user's directory into a sandbox and a [`Baseline`]. [`compare()`] finds what a
-//! sandbox has changed since, which [`write_patch`] shows and [`apply()`] writes back. All of it blocks.
+//! Start at [`DiskCopies`]. `copy_in` reads the user's directory into a sandbox and a `baseline`. After that, `sync` takes
+//! the user's changes in, and `apply` brings the sandbox's out. `host` and `sandbox` look at the two sides, and `git` runs
+//! the git of either. [`HostGit`] serves a mount, and `get`. All of it blocks.
 
 mod apply;
 mod baseline;
-mod compare;
-mod content;
+mod contents;
+mod copy_in;
+mod errors;
 mod git;
-mod gitignore;
-mod host_dir;
-mod host_path;
+mod host;
+mod mounted;
 mod patch;
+mod patterns;
 mod port;
-mod sandbox_dir;
-mod scan;
-mod send;
+mod sandbox;
 mod small_file;
+mod sync;
 
-pub use apply::{Applied, apply, recover};
-pub use baseline::Baseline;
-pub use compare::{Comparison, compare, compare_sandboxes};
-pub use patch::{count_lines, write_patch};
+pub use mounted::HostGit;
 pub use port::DiskCopies;
-pub use sandbox_dir::SandboxDir;
-pub use send::send;

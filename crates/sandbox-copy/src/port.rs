@@ -1,22 +1,34 @@
 //! This crate as the core's port for working copies.
 
-use std::io::{BufWriter, Seek};
 use std::path::Path;
 
 use sandbox_domain::mounts::directories::WORKSPACE;
-use sandbox_domain::ports::{self, ChangeSet, CopySource, Goal, WhichBaseline, WorkingCopies};
+use sandbox_domain::ports::{
+    self, ChangeRequest, ChangeSet, CopySource, SourceKind, WhichBaseline, WorkingCopies,
+};
+use sandbox_domain::repository::refs::RefName;
+use sandbox_domain::working_copy::InnerPath;
 use sandbox_domain::working_copy::marker::{CopyMarker, MARKER};
-use sandbox_domain::working_copy::{Difference, InnerPath, Selection};
+use sandbox_domain::working_copy::three_way::{Destination, Direction};
 use sandbox_domain::{Notice, Result};
 use sandbox_fs::{Durability, unless_absent, write_atomic};
 
-use crate::host_path::failed;
-use crate::{Baseline, Comparison, SandboxDir};
-
-type Guest = dyn sandbox_protocol::blocking::BlockingGuest;
+use crate::apply::{self, UndoLog};
+use crate::baseline::Baseline;
+use crate::baseline::store::Store;
+use crate::contents::Pool;
+use crate::errors::failed;
+use crate::host::checkouts::Checkouts;
+use crate::host::dir::HostDir;
+use crate::sandbox::dir::{Guest, SandboxDir};
+use crate::sandbox::view::SandboxView;
 
 /// Working copies whose markers and baselines are on the host's disk.
 pub struct DiskCopies;
+
+fn workspace(guest: &Guest) -> SandboxDir<'_> {
+    SandboxDir { guest, dir: WORKSPACE }
+}
 
 impl WorkingCopies<Guest> for DiskCopies {
     fn load_marker(&self, store: &Path) -> Result<Option<CopyMarker>> {
@@ -32,82 +44,121 @@ impl WorkingCopies<Guest> for DiskCopies {
     }
 
     fn baseline(&self, which: WhichBaseline<'_>) -> Result<Box<dyn ports::Baseline<Guest>>> {
-        Ok(Box::new(match which {
-            WhichBaseline::New(store) => Baseline::create(store),
-            WhichBaseline::Temporary => Baseline::temporary(),
-            WhichBaseline::Stored(store) => Baseline::open(store),
-            WhichBaseline::Borrowed(store) => Baseline::borrow(store),
-        }?))
+        let (baseline, undo_log) = match which {
+            WhichBaseline::New(dir) => (Baseline::create(Store::at(dir)), Store::at(dir)),
+            WhichBaseline::Stored(dir) => (Baseline::open(Store::at(dir)), Store::at(dir)),
+            WhichBaseline::Temporary => (Baseline::create(Store::temporary()), Store::temporary()),
+            WhichBaseline::Borrowed(dir) => {
+                (Baseline::open(Store::borrowed(dir)), Store::temporary())
+            }
+        };
+        Ok(Box::new(OpenCopy { baseline: baseline?, undo_log: UndoLog::new(undo_log) }))
     }
 
     fn workspace_names(&self, guest: &Guest) -> Result<Vec<String>> {
-        SandboxDir { guest, dir: WORKSPACE }.names()
+        workspace(guest).names()
     }
 
-    fn delete_in_workspace(&self, guest: &Guest, name: &str) -> Result<()> {
-        SandboxDir { guest, dir: WORKSPACE }.remove(name)
+    fn clear_workspace(&self, guest: &Guest) -> Result<()> {
+        let mut names = Vec::new();
+        workspace(guest).scan(&[], |dir| {
+            if dir.path.is_empty() {
+                names.extend(dir.entries.into_iter().map(|entry| entry.name));
+            }
+            Ok(())
+        })?;
+        workspace(guest).remove(names)
     }
 
     fn compare_sandboxes(
         &self,
         sandboxes: [&Guest; 2],
         dir: &str,
-        selection: &Selection,
-        goal: Goal,
+        request: &ChangeRequest,
     ) -> Result<ChangeSet> {
-        let [earlier, later] = sandboxes.map(|guest| SandboxDir { guest, dir });
-        let (baseline, comparison) = crate::compare_sandboxes(&earlier, &later, selection)?;
-        describe(&baseline, &comparison, goal)
+        apply::compare_sandboxes(
+            sandboxes.map(|guest| SandboxDir { guest, dir }).each_ref(),
+            request,
+        )
     }
 }
 
-impl ports::Baseline<Guest> for Baseline {
+struct OpenCopy {
+    baseline: Baseline,
+    undo_log: UndoLog,
+}
+
+impl OpenCopy {
+    /// Finishes the record of an `apply` or a `sync` that was cut off: what it did write joins the baseline.
+    fn recover(&mut self, source: &CopySource<'_>, guest: &Guest) -> Result<()> {
+        if self.baseline.pending().is_some() {
+            self.baseline.load()?;
+        }
+        let Some((direction, pending)) = self.baseline.pending() else { return Ok(()) };
+        let (pool, paths) = (Pool::default(), pending.iter().map(|pending| &pending.record.path));
+        let destination: Box<dyn Destination> = match direction {
+            Direction::ToSandbox => Box::new(SandboxView::of(
+                &workspace(guest),
+                paths.collect(),
+                &self.baseline,
+                &pool,
+            )?),
+            // Only the directory that was being written can tell.
+            Direction::ToHost if source.kind != SourceKind::Original => return Ok(()),
+            Direction::ToHost => {
+                let dir = HostDir::at(source.dir, &pool);
+                paths.clone().for_each(|path| dir.remove_staged(path));
+                dir.sync(paths)?;
+                Box::new(dir)
+            }
+        };
+        self.baseline.settle(|it| Ok(destination.present(&it.record.path)?.version() == it.result))
+    }
+}
+
+impl ports::Baseline<Guest> for OpenCopy {
     fn copy_in(
         &mut self,
         source: &CopySource<'_>,
-        include: &[String],
         guest: &Guest,
     ) -> Result<(Vec<Notice>, Vec<InnerPath>)> {
-        crate::send(source, include, self, &SandboxDir { guest, dir: WORKSPACE })
+        crate::copy_in::copy_in(source, &mut self.baseline, &workspace(guest))
+    }
+
+    fn sync(&mut self, source: &CopySource<'_>, markers: bool, guest: &Guest) -> Result<ChangeSet> {
+        self.recover(source, guest)?;
+        crate::sync::sync(source, &mut self.baseline, markers, &workspace(guest))
     }
 
     fn changes(
         &mut self,
         source: &CopySource<'_>,
-        selection: &Selection,
-        goal: Goal,
+        request: &ChangeRequest,
         guest: &Guest,
     ) -> Result<ChangeSet> {
-        crate::recover(source, self)?;
-        let comparison =
-            crate::compare(source, self, selection, &SandboxDir { guest, dir: WORKSPACE })?;
-        let mut found = describe(self, &comparison, goal)?;
-        if let Goal::Apply { dry_run } = goal {
-            let applied = crate::apply(source, self, &comparison, dry_run)?;
-            let mut written = applied.carried.into_iter();
-            found.changes.retain(|_| written.next() == Some(true));
-            found.notices.extend(applied.notices);
-        }
-        Ok(found)
+        self.recover(source, guest)?;
+        apply::changes(source, &mut self.baseline, &mut self.undo_log, request, &workspace(guest))
     }
-}
 
-/// Counts each difference's lines and, if that is the goal, writes the patch to a temporary file.
-fn describe(baseline: &Baseline, comparison: &Comparison, goal: Goal) -> Result<ChangeSet> {
-    let count = |difference: &Difference| {
-        Ok((difference.clone(), crate::count_lines(comparison, baseline, difference)?))
-    };
-    let changes = comparison.differences.iter().map(count).collect::<Result<_>>()?;
-    let mut found = ChangeSet { changes, patch: None, notices: comparison.notices.clone() };
-    if goal == Goal::Patch {
-        let write = || {
-            let mut patch = tempfile::tempfile()?;
-            crate::write_patch(comparison, baseline, &mut BufWriter::new(&patch))?;
-            patch.rewind().map(|()| patch)
-        };
-        found.patch = Some(Box::new(write().map_err(|error| {
-            failed(&std::env::temp_dir(), error).within("cannot write the patch")
-        })?));
+    fn undo(&mut self, source: &CopySource<'_>, dry_run: bool, guest: &Guest) -> Result<ChangeSet> {
+        self.recover(source, guest)?;
+        apply::undo(source, &mut self.baseline, &mut self.undo_log, dry_run)
     }
-    Ok(found)
+
+    fn branch(
+        &mut self,
+        source: &CopySource<'_>,
+        name: &RefName,
+        request: &ChangeRequest,
+        guest: &Guest,
+    ) -> Result<ChangeSet> {
+        self.recover(source, guest)?;
+        apply::branch(source, &mut self.baseline, name, request, &workspace(guest))
+    }
+
+    fn stray_commits(&mut self, source: &CopySource<'_>, guest: &Guest) -> Result<u64> {
+        let mut checkouts =
+            (source.kind != SourceKind::Gone).then(|| Checkouts::new(source, false)).transpose()?;
+        apply::stray_commits(checkouts.as_mut(), &workspace(guest))
+    }
 }

@@ -1,22 +1,21 @@
 //! Keeping a workspace's baseline with its snapshot.
 //!
-//! A baseline's files only grow, so a hard link to one also has all that is applied later. If the
-//! directory is copied anew, they are replaced, and the snapshot keeps those that fit its workspace.
+//! A baseline's contents only grow, and its other files are replaced and never changed. So hard links to them keep
+//! it as it was, whatever is applied or synced later. Forks share the contents.
 
 use std::fs::{self, DirBuilder, File};
-use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use sandbox_domain::Result;
-use sandbox_domain::working_copy::marker::MARKER;
-use sandbox_fs::ReadOnlyDirs;
+use sandbox_domain::working_copy::marker::{BASELINE, JOURNAL, MARKER, OBJECTS};
+use sandbox_fs::{ReadOnlyDirs, unless_absent};
 
 use crate::store::Store;
 
-/// A baseline's files, in steps that are each synced before the next. In this order, a copy has an object for each
-/// line of its journal, and a marker only if it is whole.
-const STEPS: [&[&str]; 2] = [&["journal", "objects"], &[MARKER]];
+/// A baseline's files, in steps that are each synced before the next. In this order, it has all the contents that
+/// it names, and a marker only if it is whole. It has either a journal or a document.
+const STEPS: [&[&str]; 2] = [&[OBJECTS, JOURNAL, BASELINE], &[MARKER]];
 
 impl Store {
     pub fn baseline_of(&self, id: &str) -> PathBuf {
@@ -25,31 +24,25 @@ impl Store {
 
     /// Keeps the task's baseline, which is in `from`, with the snapshot `id`.
     pub fn save_baseline(&self, id: &str, from: &Path) -> Result<()> {
-        self.transfer(from, &self.baseline_of(id), |from, to| fs::hard_link(from, to))
+        self.transfer(from, &self.baseline_of(id))
     }
 
-    /// Puts the snapshot's baseline at `to`. The snapshot's own task gets hard links, and any other gets copies.
+    /// Puts the snapshot's baseline at `to`.
     pub fn restore_baseline(&self, id: &str, to: &Path) -> Result<()> {
-        let is_own = to.parent() == self.dir.parent();
-        self.transfer(&self.baseline_of(id), to, |from, to| {
-            if is_own { fs::hard_link(from, to) } else { fs::copy(from, to).map(drop) }
-        })
+        self.transfer(&self.baseline_of(id), to)
     }
 
-    fn transfer(
-        &self,
-        from: &Path,
-        to: &Path,
-        make: impl Fn(&Path, &Path) -> io::Result<()>,
-    ) -> Result<()> {
+    fn transfer(&self, from: &Path, to: &Path) -> Result<()> {
         let transfer = |name: &str| {
             let [from, to] = [from, to].map(|dir| dir.join(name));
-            let inode = fs::metadata(&from)?.ino();
-            if !fs::metadata(&to).is_ok_and(|there| there.ino() == inode) {
-                sandbox_fs::unless_absent(fs::remove_file(&to))?;
-                make(&from, &to)?;
+            let inode =
+                |path: &Path| unless_absent(fs::metadata(path)).map(|file| file.map(|it| it.ino()));
+            let wanted = inode(&from)?;
+            if inode(&to)? != wanted {
+                unless_absent(fs::remove_file(&to))?;
+                unless_absent(fs::hard_link(&from, &to))?;
             }
-            File::open(to)?.sync_data()
+            wanted.map_or(Ok(()), |_| File::open(to)?.sync_data())
         };
         let all = || {
             if from.join(MARKER).exists() {

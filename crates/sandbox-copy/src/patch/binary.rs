@@ -5,15 +5,16 @@ use std::io::{self, Read, Write};
 use flate2::Compression;
 use flate2::read::ZlibEncoder;
 
-use crate::content::Content;
+use crate::contents::Content;
 
 const DIGITS: &[u8; 85] =
     b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~";
 /// A line starts with the letter for how many bytes it holds.
 const LENGTHS: &[u8; 52] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
 
-pub fn write_literal(content: Content<'_>, out: &mut impl Write) -> io::Result<()> {
-    writeln!(out, "literal {}", content.size())?;
+pub fn write_literal(content: Option<Content>, out: &mut impl Write) -> io::Result<()> {
+    writeln!(out, "literal {}", content.as_ref().map_or(0, Content::size))?;
+    let content = content.map_or(Box::new(io::empty()) as Box<dyn Read>, |it| Box::new(it));
     let mut deflated = io::BufReader::new(ZlibEncoder::new(content, Compression::fast()));
     let mut bytes = Vec::new();
     while (&mut deflated).take(LENGTHS.len() as u64).read_to_end(&mut bytes)? > 0 {

@@ -1,130 +1,115 @@
-//! Differences as a patch in git's format.
+//! Differences as a list of changes, and as a patch in git's format.
 
 mod binary;
+mod section;
 mod text;
 
-use std::io::{self, BufRead, Write};
+use std::collections::BTreeSet;
+use std::io::{self, BufWriter, Seek, Write};
 
 use sandbox_domain::Result;
-use sandbox_domain::working_copy::{Difference, InnerPath, VersionKind};
-use sha1::{Digest, Sha1};
+use sandbox_domain::ports::ChangeSet;
+use sandbox_domain::repository::refs::ObjectId;
+use sandbox_domain::working_copy::three_way::Step;
+use sandbox_domain::working_copy::{Change, Difference, InnerPath, VersionKind, moves};
 
-use crate::baseline::Baseline;
-use crate::compare::Comparison;
-use crate::content::Content;
-use text::Lines;
+use crate::contents::Pool;
+use crate::errors::in_temporary_dir;
+use section::Section;
+pub use section::object_id;
 
-/// A path on one side of a section.
-type Side<'a> = Option<(VersionKind, Content<'a>)>;
-
-fn sides<'a>(
-    comparison: &'a Comparison,
-    baseline: &'a Baseline,
-    difference: &'a Difference,
-) -> [Side<'a>; 2] {
-    [
-        difference.old.as_ref().map(|old| (old.kind, baseline.content_at(&difference.path))),
-        difference.new.as_ref().map(|new| (new.kind, comparison.after(baseline, difference))),
-    ]
+pub struct MovedSubmodule {
+    pub path: InnerPath,
+    pub from: ObjectId,
+    pub to: ObjectId,
 }
 
-fn content(side: Side<'_>) -> Content<'_> {
-    side.map_or(Content::NONE, |(_, content)| content)
+pub struct Report<'a> {
+    pool: &'a Pool,
+    uses_sha256: bool,
+    pub submodules: Vec<MovedSubmodule>,
+    pub run_by_git: BTreeSet<InnerPath>,
 }
 
-/// How many lines were added and removed. `None` for a binary file.
-pub fn count_lines(
-    comparison: &Comparison,
-    baseline: &Baseline,
-    difference: &Difference,
-) -> Result<Option<(u64, u64)>> {
-    let [old, new] = sides(comparison, baseline, difference).map(content);
-    let lines = Lines::of(old, new).map_err(|error| baseline.failed(error))?;
-    Ok(lines.map(|lines| lines.count()))
-}
+impl<'a> Report<'a> {
+    pub fn new(pool: &'a Pool, uses_sha256: bool) -> Self {
+        Self { pool, uses_sha256, submodules: Vec::new(), run_by_git: BTreeSet::new() }
+    }
 
-pub fn write_patch(
-    comparison: &Comparison,
-    baseline: &Baseline,
-    out: &mut impl Write,
-) -> io::Result<()> {
-    for difference in &comparison.differences {
-        match sides(comparison, baseline, difference) {
+    /// The changes that `steps` write.
+    pub fn of_steps(steps: &[Step], pool: &'a Pool) -> Result<ChangeSet> {
+        let written = |step: &Step| {
+            let write = step.write()?;
+            Some(Difference {
+                path: step.difference.path.clone(),
+                old: write.before,
+                new: write.after,
+            })
+        };
+        Self::new(pool, false)
+            .describe(&steps.iter().filter_map(written).collect::<Vec<_>>(), false)
+    }
+
+    /// Counts the lines of `differences`, which are in order. The patch goes to a temporary file.
+    pub fn describe(&self, differences: &[Difference], with_patch: bool) -> Result<ChangeSet> {
+        let mut found = ChangeSet::default();
+        let file = with_patch.then(tempfile::tempfile).transpose().map_err(in_temporary_dir)?;
+        let mut out = file.as_ref().map(BufWriter::new);
+        let failed = |error| in_temporary_dir(error).within("cannot write the patch");
+        let moves = moves::find(&differences.iter().collect::<Vec<_>>(), self.pool)?;
+        let moved: BTreeSet<_> = moves.values().collect();
+        for difference in differences {
+            let from = moves.get(&difference.path);
+            let from =
+                from.and_then(|from| differences.binary_search_by(|it| it.path.cmp(from)).ok());
+            let from = from.map_or(difference, |at| &differences[at]);
+            let lines = if moved.contains(&difference.path) {
+                Some((0, 0))
+            } else {
+                self.file(from, difference, out.as_mut()).map_err(failed)?
+            };
+            let is_run = self.run_by_git.contains(&difference.path);
+            found.changes.push(
+                Change::new(difference, lines).with(moves.get(&difference.path).cloned(), is_run),
+            );
+        }
+        for MovedSubmodule { path, from, to } in &self.submodules {
+            out.iter_mut()
+                .try_for_each(|out| section::write_submodule(path, from.as_str(), to.as_str(), out))
+                .map_err(failed)?;
+            found.changes.push(Change::of_submodule(path.clone()));
+        }
+        found.changes.sort_by(|a, b| a.path().as_os_str().cmp(b.path().as_os_str()));
+        out.map(|mut out| out.flush()).transpose().map_err(failed)?;
+        if let Some(mut file) = file {
+            file.rewind().map_err(failed)?;
+            found.patch = Some(Box::new(file));
+        }
+        Ok(found)
+    }
+
+    /// Writes the change from the old side of `from` to the new side of `to`, and gives the lines added and removed.
+    fn file(
+        &self,
+        from: &Difference,
+        to: &Difference,
+        out: Option<&mut impl Write>,
+    ) -> io::Result<Option<(u64, u64)>> {
+        let section = |old, new| {
+            Section::new([(&from.path, old), (&to.path, new)], self.pool, self.uses_sha256)
+        };
+        let whole = section(from.old, to.new)?;
+        match (out, from.old.zip(to.new)) {
+            (None, _) => {}
             // Git has no way to say that a file became a link.
-            [Some(old), Some(new)]
-                if (old.0 == VersionKind::Link) != (new.0 == VersionKind::Link) =>
+            (Some(out), Some((old, new)))
+                if (old.kind == VersionKind::Link) != (new.kind == VersionKind::Link) =>
             {
-                section(&difference.path, Some(old), None, out)?;
-                section(&difference.path, None, Some(new), out)?;
+                section(from.old, None)?.write(out)?;
+                section(None, to.new)?.write(out)?;
             }
-            [old, new] => section(&difference.path, old, new, out)?,
+            (Some(out), _) => whole.write(out)?,
         }
+        Ok(whole.count())
     }
-    out.flush()
-}
-
-fn section(path: &InnerPath, old: Side<'_>, new: Side<'_>, out: &mut impl Write) -> io::Result<()> {
-    let (a, b) = (quoted("a", path), quoted("b", path));
-    writeln!(out, "diff --git {a} {b}")?;
-    let mut same_mode = String::new();
-    match (old.map(|(kind, _)| mode(kind)), new.map(|(kind, _)| mode(kind))) {
-        (Some(old), Some(new)) if old == new => same_mode = format!(" {old}"),
-        (Some(old), Some(new)) => writeln!(out, "old mode {old}\nnew mode {new}")?,
-        (Some(old), None) => writeln!(out, "deleted file mode {old}")?,
-        (None, new) => writeln!(out, "new file mode {}", new.unwrap_or_default())?,
-    }
-    let (old_id, new_id) = (object_id(old)?, object_id(new)?);
-    if old_id == new_id {
-        return Ok(());
-    }
-    let Some(lines) = Lines::of(content(old), content(new))? else {
-        writeln!(out, "index {old_id}..{new_id}{same_mode}\nGIT binary patch")?;
-        return binary::write_literal(content(new), out);
-    };
-    writeln!(out, "index {}..{}{same_mode}", &old_id[..12], &new_id[..12])?;
-    if content(old).size() + content(new).size() == 0 {
-        return Ok(());
-    }
-    for (mark, side, name) in [("---", old, a), ("+++", new, b)] {
-        // A tab tells where a name with a space ends.
-        let end = if name.contains(' ') { "\t" } else { "" };
-        match side {
-            Some(_) => writeln!(out, "{mark} {name}{end}")?,
-            None => writeln!(out, "{mark} /dev/null")?,
-        }
-    }
-    lines.write_hunks(out)
-}
-
-fn mode(kind: VersionKind) -> &'static str {
-    match kind {
-        VersionKind::File => "100644",
-        VersionKind::Executable => "100755",
-        VersionKind::Link => "120000",
-    }
-}
-
-/// Git's id for a content. Git takes a binary patch only with these.
-fn object_id(side: Side<'_>) -> io::Result<String> {
-    let Some((_, content)) = side else { return Ok("0".repeat(40)) };
-    let mut hasher = Sha1::new_with_prefix(format!("blob {}\0", content.size()));
-    let mut content = io::BufReader::new(content);
-    while let piece @ [_, ..] = content.fill_buf()? {
-        hasher.update(piece);
-        let length = piece.len();
-        content.consume(length);
-    }
-    Ok(sandbox_fs::hex(hasher.finalize()))
-}
-
-fn quoted(prefix: &str, path: &InnerPath) -> String {
-    let mut name = format!("{prefix}/");
-    for &byte in path.as_bytes() {
-        match byte {
-            b'"' | b'\\' => name.extend(['\\', byte.into()]),
-            b' '..=b'~' => name.push(byte.into()),
-            _ => name += &format!("\\{byte:03o}"),
-        }
-    }
-    if name.contains('\\') { format!("\"{name}\"") } else { name }
 }

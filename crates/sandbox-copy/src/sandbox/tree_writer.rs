@@ -9,6 +9,8 @@ use sandbox_fs::mode_of;
 use sandbox_fs::tree::Writer;
 
 const USUAL_DIR: u32 = 0o755;
+/// A file that takes this much less space than its size is sent without its holes.
+const MIN_HOLES: u64 = 64 << 10;
 
 pub struct TreeWriter<W> {
     writer: Writer<W>,
@@ -48,12 +50,21 @@ impl<W: Write> TreeWriter<W> {
         content: impl Read,
     ) -> io::Result<()> {
         let name = self.name_in_its_dir(path)?;
-        self.writer.file(name, mode_of(stat) | 0o400, stat.st_mtime, content.take(size))
+        let (mode, content) = (mode_of(stat) | 0o400, content.take(size));
+        if (stat.st_blocks as u64) * 512 + MIN_HOLES < size {
+            return self.writer.sparse_file(name, mode, stat.st_mtime, content);
+        }
+        self.writer.file(name, mode, stat.st_mtime, content)
     }
 
-    pub fn text(&mut self, path: &Path, text: &str) -> io::Result<()> {
+    pub fn text(&mut self, path: &Path, text: &[u8]) -> io::Result<()> {
+        self.content(path, text.len() as u64, text)
+    }
+
+    /// Writes a file that has no original to take its mode and time from.
+    pub fn content(&mut self, path: &Path, size: u64, content: impl Read) -> io::Result<()> {
         let name = self.name_in_its_dir(path)?;
-        self.writer.file(name, 0o644, -1, text.as_bytes().take(text.len() as u64))
+        self.writer.file(name, 0o644, -1, content.take(size))
     }
 
     fn name_in_its_dir<'p>(&mut self, path: &'p Path) -> io::Result<&'p OsStr> {
