@@ -6,7 +6,7 @@ use std::sync::Arc;
 use sandbox_domain::lifecycle::drift::DriftCheck;
 use sandbox_domain::mounts::directories::task_dir;
 use sandbox_domain::network::requested_rules::RequestedRules;
-use sandbox_domain::ports::{Engine, Engines, Host, SnapshotStores, WorkingCopies};
+use sandbox_domain::ports::{Engine, Engines, Host, Repositories, SnapshotStores, WorkingCopies};
 use sandbox_domain::runtime::capabilities::RuntimeTraits;
 use sandbox_domain::runtime::selection;
 use sandbox_domain::settings::{Choices, Given, Runtime};
@@ -29,6 +29,7 @@ pub struct Context {
     pub engines: Arc<dyn Engines>,
     pub snapshots: Arc<dyn SnapshotStores<dyn BlockingGuest>>,
     pub copies: Arc<dyn WorkingCopies<dyn BlockingGuest>>,
+    pub repositories: Arc<dyn Repositories<dyn BlockingGuest>>,
     pub relay: Option<Arc<dyn Relay>>,
     /// With `None`, rules are stored but no gate is started, so no host can be reached.
     pub gates: Option<Arc<dyn Gates<Context>>>,

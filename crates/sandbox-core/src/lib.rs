@@ -8,6 +8,7 @@
 //! - `lifecycle`: opening, planning, creating, replacing, removing and reaping sandboxes.
 //! - `mounts`: checking the host paths that a sandbox mounts.
 //! - `network`: a task's rules, and its gate.
+//! - `repository`: protecting mounted repositories, and carrying git's state to and from a sandbox's own.
 //! - `runtime`: choosing an engine, and the timeouts of its calls.
 //! - `session`: commands, files, jobs and ports in an open sandbox.
 //! - `snapshot`: saving, rolling back, forking, and recovering when one of those is cut off.
@@ -23,6 +24,7 @@ mod logging;
 mod mounts;
 mod network;
 mod ports;
+mod repository;
 mod runtime;
 mod session;
 mod snapshot;
@@ -55,5 +57,4 @@ pub use session::sandbox::Sandbox;
 pub use snapshot::handle::Snapshots;
 pub use snapshot::results::{Fork, Snapshot};
 pub use task::Task;
-pub use working_copy::change::{Change, ChangeKind};
 pub use working_copy::changes::Changes;

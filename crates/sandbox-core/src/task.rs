@@ -32,6 +32,7 @@ use crate::session::history;
 use crate::session::sandbox::Sandbox;
 use crate::snapshot::handle::Snapshots;
 use crate::state::records;
+use crate::working_copy::reach;
 
 /// One task, as one caller sees it. Each use case is a method of it.
 #[derive(Clone)]
@@ -47,12 +48,21 @@ impl Task {
     }
 
     pub async fn open(self) -> Result<Sandbox> {
-        logged!(self.0, "open", Sandbox::open(self.0, IfAbsent::Create)).await
+        logged!(self.0, "open", reach::open_and_sync(self.0)).await
     }
 
     /// Opens the task only if it has or had a sandbox. Otherwise it is `not_found`.
     pub async fn open_existing(self) -> Result<Sandbox> {
         logged!(self.0, "open", Sandbox::open(self.0, IfAbsent::CreateIfRecorded)).await
+    }
+
+    /// As `open_existing`. A task that was removed gets a private sandbox on the copy that it left.
+    pub async fn open_for_changes(self) -> Result<Sandbox> {
+        logged!(self.0, "open", reach::open_for_changes(self.0)).await
+    }
+
+    pub async fn unapplied_work(&self) -> Result<Option<String>> {
+        logged!(self.0, "unapplied_work", reach::unapplied_work(&self.0)).await
     }
 
     pub async fn status(&self) -> Result<Info> {
@@ -69,6 +79,7 @@ impl Task {
 
     /// Stops the task's sandbox. False if it has none.
     pub async fn stop(&self) -> Result<bool> {
+        reach::carry_if_possible(&self.0).await;
         logged!(self.0, "stop", remove::stop_task(&self.0)).await
     }
 

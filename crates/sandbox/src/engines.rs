@@ -99,6 +99,7 @@ impl Adapters {
             engines: Arc::new(self),
             snapshots: Arc::new(sandbox_snapshots::DiskStores),
             copies: Arc::new(sandbox_copy::DiskCopies),
+            repositories: Arc::new(sandbox_copy::HostGit),
             relay: None,
             gates: None,
         }

@@ -49,15 +49,15 @@ pub use runtime_fake::Fake;
 #[cfg(feature = "gate")]
 pub use sandbox_core::{Allowlist, Decision, Network, Rules};
 pub use sandbox_core::{
-    Change, ChangeKind, Changes, Command, Control, Event, FileInfo, FileKind, Files, Fork, Forward,
-    Handled, Info, Job, Listing, Outcome, Output, Port, Process, Reaped, Sandbox, Snapshot,
-    Snapshots, Usage,
+    Changes, Command, Control, Event, FileInfo, FileKind, Files, Fork, Forward, Handled, Info, Job,
+    Listing, Outcome, Output, Port, Process, Reaped, Sandbox, Snapshot, Snapshots, Usage,
 };
 #[cfg(feature = "gate")]
 pub use sandbox_domain::network::log::Connection;
 pub use sandbox_domain::runtime::instance::State;
 pub use sandbox_domain::session::history::PastCommand;
 pub use sandbox_domain::settings::Runtime;
+pub use sandbox_domain::working_copy::{Change, ChangeKind};
 pub use sandbox_domain::{Error, ErrorKind, Notice, NoticeKind, NoticeLevel, Progress, Result};
 pub use settings::Settings;
 

@@ -35,8 +35,17 @@ const ALLOWED: &[(&str, &str)] = &[
     ("xtask", ""),
 ];
 /// None of these does I/O.
-const DOMAIN_LIBRARIES: &[&str] =
-    &["async-trait", "futures-io", "hex", "psl", "secrecy", "serde", "serde_json", "sha2"];
+const DOMAIN_LIBRARIES: &[&str] = &[
+    "async-trait",
+    "futures-io",
+    "hex",
+    "imara-diff",
+    "psl",
+    "secrecy",
+    "serde",
+    "serde_json",
+    "sha2",
+];
 
 /// What the core may use beside those. The sources' check keeps Tokio's I/O out.
 const CORE_LIBRARIES: &[&str] = &["base64", "futures-util", "tokio", "tokio-util", "tracing"];

@@ -27,8 +27,17 @@ const IO: &[&str] = &[
 /// What else the domain must not name, since it reads no clock and knows no engine's flags.
 const IMPURE: &[&str] = &["std::thread", "SystemTime", "Instant", "--cap-", "--mount"];
 /// Each is a directory of this name in the domain, and another in the core.
-const FEATURES: &[&str] =
-    &["lifecycle", "mounts", "network", "runtime", "session", "snapshot", "state", "working_copy"];
+const FEATURES: &[&str] = &[
+    "lifecycle",
+    "mounts",
+    "network",
+    "repository",
+    "runtime",
+    "session",
+    "snapshot",
+    "state",
+    "working_copy",
+];
 /// The signs of a walker, an atomic write, a lock or a rotating log. Only `sandbox-fs` has those.
 const FILE_HANDLING: &[&str] = &[
     "Dir::read_from",

@@ -2,7 +2,6 @@
 
 use sandbox_domain::lifecycle::drift;
 use sandbox_domain::lifecycle::open::{OpenStep, next_step};
-use sandbox_domain::mounts::binds::git_is_protected;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::runtime::instance::State;
 use sandbox_domain::settings::{Network, Setting};
@@ -15,6 +14,7 @@ use crate::context::Context;
 use crate::lifecycle::find::{self, Located};
 use crate::logging;
 use crate::network::rule_store;
+use crate::repository::protection;
 use crate::state::records;
 
 pub async fn status(context: &Context) -> Result<Info> {
@@ -54,9 +54,7 @@ pub async fn describe(context: &Context, located: &Located) -> Result<Info> {
     // A start mounts everything anew, so only a running sandbox's protection can have gone stale.
     if let Some(seen) = seen
         && sandbox.instance.state == State::Running
-        && sandbox.metadata.effective().protect_git
-        && let Some(holds) =
-            git_is_protected(&seen.mounted, |path| context.host.identify(path).ok().flatten())
+        && let Some(holds) = protection::holds(context, &sandbox.metadata, &seen.mounted)?
     {
         info.set_enforced("protect_git", holds);
     }

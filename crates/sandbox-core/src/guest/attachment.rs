@@ -1,6 +1,7 @@
 //! A connection to a sandbox's guest, and what is known of that sandbox.
 
-use std::sync::{Arc, Mutex};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use sandbox_domain::lifecycle::drift;
@@ -8,6 +9,7 @@ use sandbox_domain::lifecycle::losses::SeenBoot;
 use sandbox_domain::mounts::binds::MountedBind;
 use sandbox_domain::mounts::layout::ProtectedPaths;
 use sandbox_domain::ports::{Baseline, Engine};
+use sandbox_domain::repository::mounted::MountWatch;
 use sandbox_domain::settings::Network;
 use sandbox_domain::state::record::Record;
 use sandbox_domain::working_copy::marker::CopyMarker;
@@ -21,6 +23,7 @@ use crate::context::Context;
 use crate::logging;
 use crate::ports::SandboxAddress;
 use crate::runtime::select;
+use crate::state::records;
 
 /// How long a sandbox may stay frozen, as it is while a snapshot is saved. Its link fails sooner if it falls silent.
 const THAW_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
@@ -50,6 +53,19 @@ pub struct Attachment {
     pub was_frozen: bool,
     /// Whether it is the first sandbox of its task, and this opening made it.
     pub is_first: bool,
+    /// Whether this opening made it, so that its mounts are as a new sandbox's.
+    pub is_new: bool,
+    /// Whether this opening made a temporary copy of the user's directory for it.
+    pub has_fresh_copy: bool,
+    pub memory: Arc<Mutex<MountMemory>>,
+}
+
+/// What a private sandbox's handle remembers of its mounts. A task has that in the state directory.
+#[derive(Default)]
+pub struct MountMemory {
+    watch: MountWatch,
+    /// What the crossings of each repository have seen.
+    pub seen: BTreeMap<usize, Vec<u8>>,
 }
 
 /// The copy of the user's directory that a boot is known to have.
@@ -74,7 +90,33 @@ impl Attachment {
             has_shell: true,
             was_frozen: welcome.frozen,
             is_first: false,
+            is_new: false,
+            has_fresh_copy: false,
+            memory: Arc::default(),
         }
+    }
+
+    /// What is remembered of this boot's mounts.
+    pub fn watch(&self, context: &Context) -> Result<MountWatch> {
+        if self.record.metadata.private {
+            return Ok(self.memory.lock().unwrap_or_else(PoisonError::into_inner).watch.clone());
+        }
+        let stored = records::load_state(context)?.watch;
+        Ok(stored.filter(|watch| watch.boot == self.seen.boot).unwrap_or_default())
+    }
+
+    /// If the change cannot be stored, the next command only looks again.
+    pub fn update_watch(&self, context: &Context, change: impl Fn(&mut MountWatch)) {
+        if self.record.metadata.private {
+            return change(&mut self.memory.lock().unwrap_or_else(PoisonError::into_inner).watch);
+        }
+        records::update_state(context, |state| {
+            state.watch.take_if(|watch| watch.boot != self.seen.boot);
+            change(state.watch.get_or_insert_with(|| MountWatch {
+                boot: self.seen.boot.clone(),
+                ..MountWatch::default()
+            }));
+        });
     }
 
     /// Warns of mounts that expose more than a new sandbox's would. Every caller is told.

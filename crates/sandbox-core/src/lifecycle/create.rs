@@ -45,12 +45,18 @@ pub async fn new_sandbox(context: &Context, prepared: Prepared) -> Result<Option
     for path in &plan.new_sources {
         context.host.make_empty(path, PathKind::Directory)?;
     }
+    // What the host's git would run if it were there needs a place to be covered at.
+    for cover in binds.iter().filter(|bind| bind.hidden && bind.is_protective()) {
+        context.host.make_empty(&cover.real, cover.kind.unwrap_or(PathKind::Directory))?;
+    }
     paths::note_writable(context, &binds)?;
     if let Some(image) = &facts.image {
         fresh = seed::fill_durable(context, &*engine, &plan, image, &mut seed_notices).await?;
     }
     let (mut inspection, mut occupied) = inspect_persistent_dirs(context, &*engine, &plan).await?;
-    occupied.retain(|target| !fresh.contains(target));
+    let is_git_dir =
+        |target: &String| plan.metadata.repositories.iter().any(|it| it.git_dir == *target);
+    occupied.retain(|target| !fresh.contains(target) && !is_git_dir(target));
     inspection.missing.extend(fresh);
     if !engine.traits().mounts_open_files {
         make_mount_points(context, &plan, &mut inspection)?;
@@ -146,7 +152,7 @@ pub async fn first_start(
             match attachment.require_shell().and(unenforced) {
                 Ok(notices) => {
                     mounts.notices.extend(notices);
-                    return Ok(Some(*attachment));
+                    return Ok(Some(Attachment { is_new: true, ..*attachment }));
                 }
                 Err(refusal) => Err(refusal),
             }

@@ -1,17 +1,17 @@
 //! Gathering the facts for a new sandbox, and having the domain plan it. No sandbox or durable directory is changed.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use sandbox_domain::mounts::host_paths::{HostFacts, PathUse};
+use sandbox_domain::mounts::host_paths::{HostFacts, PathKind, PathUse};
 use sandbox_domain::mounts::layout::{
-    ProtectedPaths, paths_beneath, paths_of_worktree, paths_to_inspect, writable_sources,
+    ProtectedPaths, mounted_sources, paths_of_survey, paths_to_inspect,
 };
 use sandbox_domain::mounts::worktrees;
 use sandbox_domain::plan::{Plan, PlanInputs, Root};
-use sandbox_domain::ports::{Engine, PathChecks};
+use sandbox_domain::ports::Engine;
+use sandbox_domain::repository::mounted::MountSurvey;
 use sandbox_domain::runtime::capabilities::{Capabilities, ImageFacts, RawFlags};
 use sandbox_domain::runtime::hardware::{Cpu, Platform};
 use sandbox_domain::runtime::selection;
@@ -19,11 +19,13 @@ use sandbox_domain::settings::{Choices, CwdMount, Given, LayoutKind, Pull};
 use sandbox_domain::snapshot::origin::SnapshotOrigin;
 use sandbox_domain::state::identity::Identity;
 use sandbox_domain::state::record::{CreationMetadata, trial_name};
+use sandbox_domain::working_copy::incoming;
 use sandbox_domain::{Error, ErrorKind, Result};
 
 use super::seed;
 use crate::context::Context;
 use crate::mounts::paths;
+use crate::repository::protection;
 use crate::stack::boxed;
 
 /// A plan, with all that is needed to carry it out. Whatever can fail before anything is changed has been done.
@@ -205,20 +207,36 @@ fn host_facts(
     let mut wanted = paths_to_inspect(&settings, protected);
     let (mut worktree, mut owner_of_cwd) = (None, None);
     let read = |path: &Path| String::from_utf8(host.read_small(path)?).ok();
-    let mut inner_git_dirs = BTreeMap::new();
-    for source in writable_sources(&settings) {
-        if let Some(inner) = worktrees::inner_git_dir(&host.trace(&source)?.real, &read) {
-            wanted.extend(paths_beneath(&source.join(&inner)));
-            inner_git_dirs.insert(source, inner);
+    let mut sources = Vec::new();
+    for (named, is_writable) in mounted_sources(&settings) {
+        let trace = paths::trace_all(context, [&named])?.remove(0);
+        // The plan refuses one that is not safe.
+        if trace.kind() == Some(PathKind::Directory)
+            && trace.safe_path(PathUse::Mount, host.state_dir()).is_ok()
+        {
+            sources.push((trace.real, is_writable));
         }
     }
+    let home =
+        call.caller.home.as_ref().map(|home| host.trace(home)).transpose()?.map(|home| home.real);
+    let is_refused = |dir: &Path| {
+        incoming::check_not_home("", dir, home.as_deref()).is_err() && !protected.may_mount_home
+    };
+    let mut survey = MountSurvey::default();
+    if !settings.mount_cwd.dir().is_some_and(is_refused) {
+        survey = protection::survey(
+            context,
+            &protection::dirs_among(context, &settings, sources.into_iter()),
+        )?;
+    }
+    wanted.extend(paths_of_survey(&survey));
     if let CwdMount::At(dir) = &settings.mount_cwd {
         let real = host.trace(dir)?.real;
-        worktree = worktrees::find(&real, &read, &|path| context.resolve(path));
+        worktree = worktrees::find(&real, &read, &|path| context.resolve_path(path));
         owner_of_cwd = host.owner(&real);
     }
     if let Some(Ok(worktree)) = &worktree {
-        wanted.extend(paths_of_worktree(worktree));
+        wanted.push(worktree.repository.clone());
     }
     traces.extend(paths::trace_all(context, &wanted)?);
     Ok(HostFacts {
@@ -227,7 +245,8 @@ fn host_facts(
         paths: traces.into_iter().map(|trace| (trace.named.clone(), trace)).collect(),
         mount_points: host.mount_points(),
         worktree,
-        inner_git_dirs,
+        survey,
+        home,
         owner_of_cwd,
     })
 }

@@ -13,10 +13,13 @@ use crate::context::Context;
 use crate::runtime::select;
 use crate::session::sandbox::Sandbox;
 use crate::snapshot::store;
+use crate::stack::boxed;
 use crate::state::records;
+use crate::working_copy::reach;
 
 /// Removes or purges the task. False if there was nothing to remove.
 pub async fn remove(context: &Context, removal: Removal) -> Result<bool> {
+    boxed(|| reach::carry_if_possible(context)).await;
     match removal {
         Removal::KeepDirectories => Ok(remove::remove_task(context, removal).await?.any),
         Removal::Purge => purge(context).await,

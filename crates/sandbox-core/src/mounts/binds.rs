@@ -70,7 +70,9 @@ pub fn prepare(
     }
     for (bind, now) in binds.iter().zip(traces(context, binds)?) {
         let (mut file, mut source) = (now.file(), Some(bind.real.as_path()));
-        match bind.at_start(&now, host.state_dir())? {
+        let action = bind.at_start(&now, host.state_dir())?;
+        let is_stand_in = action == BindAction::MakeEmpty;
+        match action {
             BindAction::Mount => prepared.inspection.present.push(bind.target.clone()),
             BindAction::Make => {
                 host.make_durable_dir(&bind.real)?;
@@ -78,7 +80,7 @@ pub fn prepare(
                 prepared.inspection.missing.push(bind.target.clone());
             }
             BindAction::MakeEmpty => {
-                host.make_empty(&bind.real, PathKind::Directory)?;
+                host.make_empty(&bind.real, bind.kind.unwrap_or(PathKind::Directory))?;
                 file = host.identify(&bind.real)?;
             }
             BindAction::LeaveEmpty(notice) => {
@@ -92,7 +94,12 @@ pub fn prepare(
         {
             host.point_link(&link, source, bind.kind.unwrap_or(PathKind::Directory))?;
         }
-        prepared.mounted.push(MountedBind { bind: bind.clone(), file, is_verified: true });
+        prepared.mounted.push(MountedBind {
+            bind: bind.clone(),
+            file,
+            is_verified: true,
+            is_stand_in,
+        });
     }
     Ok(prepared)
 }
@@ -126,7 +133,8 @@ pub fn observe(
 ) -> Result<Vec<MountedBind>> {
     let observe = |(index, (bind, now)): (usize, (&Bind, PathTrace))| {
         let is_verified = bind.at_start(&now, context.host.state_dir()) == Ok(BindAction::Mount);
-        let mounted = MountedBind { bind: bind.clone(), file: now.file(), is_verified };
+        let mounted =
+            MountedBind { bind: bind.clone(), file: now.file(), is_verified, is_stand_in: false };
         let is_refuted = mounted.is_refuted_by(inside.get(index).copied().flatten());
         MountedBind { is_verified: is_verified && !is_refuted, ..mounted }
     };

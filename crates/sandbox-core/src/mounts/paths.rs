@@ -6,7 +6,7 @@ use sandbox_domain::Result;
 use sandbox_domain::mounts::binds::{Bind, BindRole};
 use sandbox_domain::mounts::host_paths::{PathKind, PathTrace, PathUse, SafePath};
 use sandbox_domain::mounts::layout::writable_sources;
-use sandbox_domain::ports::PathChecks;
+use sandbox_domain::ports::{HostAccess, PathChecks};
 use sandbox_domain::state::record::{CreationMetadata, Record};
 
 use crate::context::Context;
@@ -73,9 +73,20 @@ pub fn trust_links<'t>(
         .try_for_each(|link| context.host.note_trusted(link))
 }
 
+impl Context {
+    /// Resolves the links in `path`. It fails if a sandbox could have made one.
+    pub(crate) fn resolve_path(&self, path: &Path) -> Result<PathBuf> {
+        Ok(safe_path(self, path, PathUse::Mount)?.as_path().into())
+    }
+
+    pub(crate) fn access(&self) -> HostAccess<'_> {
+        HostAccess { caller: &self.call.caller, ways: self }
+    }
+}
+
 impl PathChecks for Context {
     fn resolve(&self, path: &Path) -> Result<PathBuf> {
-        Ok(safe_path(self, path, PathUse::Mount)?.as_path().into())
+        self.resolve_path(path)
     }
 
     fn could_be_written(&self, path: &Path) -> Result<bool> {

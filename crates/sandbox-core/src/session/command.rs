@@ -187,6 +187,7 @@ impl Command {
             fresh: self.fresh,
             login: None,
             on_terminal: self.on_terminal && mode == Mode::Job,
+            git_dirs: Vec::new(),
         })
     }
 }

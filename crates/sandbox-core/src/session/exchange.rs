@@ -101,6 +101,9 @@ impl Sandbox {
         }
         if let Request::Exec(exec) = &mut request {
             self.sync_gate(attachment, exec).await?;
+            let repositories = &attachment.record.metadata.repositories;
+            exec.git_dirs =
+                repositories.iter().map(|repository| repository.git_dir.clone()).collect();
             if exec.fresh {
                 let metadata = &attachment.record.metadata;
                 exec.login = boxed(|| login_of_image(self.context(), metadata)).await?;

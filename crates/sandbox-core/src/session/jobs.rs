@@ -92,7 +92,9 @@ impl Sandbox {
     /// The running jobs and the last finished ones, oldest first.
     pub async fn jobs(&self) -> Result<Vec<Job>> {
         let mut exchange = self.exchange(Request::JobList, &[]).await?;
-        expect_reply!(exchange, Reply::Jobs { jobs } => jobs.into_iter().map(Job::new).collect())
+        let jobs = expect_reply!(exchange, Reply::Jobs { jobs } => jobs.into_iter().map(Job::new).collect())?;
+        self.carry_git_state().await;
+        Ok(jobs)
     }
 
     /// Writes a job's log, stdout and stderr together, to `out`; with `follow`, until the job ends.
@@ -144,7 +146,10 @@ impl Sandbox {
                         dropped = dropped.saturating_add(bytes);
                         gap.map(|gap| gap(bytes).into()).unwrap_or_default()
                     }
-                    _ => return Ok(dropped),
+                    _ => {
+                        self.carry_git_state().await;
+                        return Ok(dropped);
+                    }
                 },
             };
             let written = out.write_all(&bytes).await;
@@ -163,6 +168,7 @@ impl Sandbox {
         };
         let job = exchange.job(None).await?;
         history::end_job(self.context(), id, &job);
+        self.carry_git_state().await;
         let finished = job.finished.ok_or_else(lost)?;
         let metadata = &exchange.attachment.record.metadata;
         Ok(Output::new(&self.context().call, finished, metadata, self.take_notices()))
@@ -173,6 +179,7 @@ impl Sandbox {
         let request = Request::JobKill { id: job_id(id)? };
         let job = self.exchange(request, &[]).await?.job(Some(STALL_TIMEOUT)).await?;
         history::end_job(self.context(), id, &job);
+        self.carry_git_state().await;
         Ok(Job::new(job))
     }
 }

@@ -184,6 +184,11 @@ impl Output {
     pub fn notices(&self) -> &[Notice] {
         &self.notices
     }
+
+    #[doc(hidden)]
+    pub fn add_notices(&mut self, notices: impl IntoIterator<Item = Notice>) {
+        self.notices.extend(notices);
+    }
 }
 
 impl Serialize for Output {

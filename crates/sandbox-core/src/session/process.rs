@@ -15,6 +15,8 @@ use super::exchange::Exchange;
 use super::history;
 use super::output::{Collector, Output};
 use super::sandbox::Sandbox;
+use crate::repository::watch::after_command;
+use crate::stack::boxed;
 
 /// How long the guest is waited for once a command is due to end. It covers a first login and the kill.
 const GRACE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -42,6 +44,8 @@ pub struct Process {
     grace_left: Duration,
     output_left: usize,
     max_output: usize,
+    /// The packet that ends it, while git's state is being carried.
+    last_packet: Option<Packet>,
     result: Option<Result<Output>>,
     /// Its id in the history and when it began, until its end is there too.
     in_history: Option<(String, Instant)>,
@@ -105,6 +109,7 @@ impl Sandbox {
             grace_left: GRACE_TIMEOUT,
             output_left: MAX_LATE_OUTPUT,
             max_output,
+            last_packet: None,
             result: None,
             in_history: in_history.map(|id| (id, Instant::now())),
             _feeding: feeding.drop_guard(),
@@ -133,7 +138,11 @@ impl Process {
     /// Waits for the next event. After the last one, or an error, it gives the same again.
     async fn advance(&mut self) -> Result<Event> {
         while self.result.is_none() {
-            let packet = match self.receive().await {
+            let packet = match self.last_packet.take() {
+                Some(last) => Ok(last),
+                None => self.receive().await,
+            };
+            let packet = match packet {
                 Ok(Packet::Data(bytes)) => return Ok(Event::Stdout(bytes)),
                 Ok(Packet::Diagnostic(bytes)) => return Ok(Event::Stderr(bytes)),
                 Ok(control) => control,
@@ -146,6 +155,15 @@ impl Process {
             let context = sandbox.context();
             self.result = match self.exchange.decode(&packet).await {
                 Ok(Reply::Finished(finished)) => {
+                    // Should this future be dropped meanwhile, the next one starts over from here.
+                    self.last_packet = Some(packet);
+                    if !sandbox.0.is_borrowed {
+                        let carried = boxed(|| {
+                            after_command(context, attachment, &finished.git_fingerprints)
+                        })
+                        .await;
+                        sandbox.notice_queue().add_once(carried);
+                    }
                     let notices = sandbox.notice_queue().take_for(context, &self.session_id);
                     let metadata = &attachment.record.metadata;
                     Some(Ok(Output::new(&context.call, finished, metadata, notices)))

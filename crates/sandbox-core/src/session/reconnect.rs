@@ -15,6 +15,8 @@ use crate::guest::relay_client::QUICK_ANSWER_TIMEOUT;
 use crate::guest::request::greet;
 use crate::lifecycle::open::{IfAbsent, Opening};
 use crate::mounts::binds;
+use crate::repository::watch::{self, Readiness};
+use crate::snapshot::remount::remount;
 use crate::stack::boxed;
 use crate::state::records;
 use crate::working_copy::provide::{lacks_copy, provide_copy};
@@ -45,6 +47,11 @@ impl Sandbox {
             () = self.0.closed.cancelled() => Err(Error::invalid("this sandbox has been closed", "open it again")),
             attachment = self.check_or_reopen(needs, version) => attachment,
         }
+    }
+
+    /// Whether any process runs in it. One that cannot say counts as busy.
+    pub(crate) async fn is_busy(&self) -> Result<bool> {
+        Ok(self.attachment(Precondition::Guest, 1).await?.is_busy().await != Some(false))
     }
 
     async fn check_or_reopen(&self, needs: Precondition, version: u32) -> Result<Arc<Attachment>> {
@@ -83,11 +90,28 @@ impl Sandbox {
             let opening = Opening::new(self.context(), Some(&current), IfAbsent::Create);
             *current = self.reopen(opening.checking_mounts()).await?;
         }
+        if needs == Precondition::Mounts && !self.check_repositories(&current).await? {
+            let notices = boxed(|| remount(self.context(), &current)).await?;
+            self.notice_queue().add(notices);
+            let opening = Opening::new(self.context(), Some(&current), IfAbsent::Create);
+            *current = self.reopen(opening).await?;
+            Arc::make_mut(&mut current).is_new = true;
+            self.check_repositories(&current).await?;
+        }
         if needs == Precondition::Mounts && lacks_copy(&current) {
             let notices = provide_copy(self.context(), Arc::make_mut(&mut current)).await?;
             self.notice_queue().add(notices);
         }
         Ok(current.clone())
+    }
+
+    /// Brings the host's git state in. False if the sandbox needs other mounts first.
+    async fn check_repositories(&self, attachment: &Attachment) -> Result<bool> {
+        let mut notices = Vec::new();
+        let readiness =
+            boxed(|| watch::before_command(self.context(), attachment, &mut notices)).await;
+        self.notice_queue().add_once(notices);
+        Ok(matches!(readiness?, Readiness::Ready))
     }
 
     async fn reopen(&self, opening: Opening<'_>) -> Result<Arc<Attachment>> {

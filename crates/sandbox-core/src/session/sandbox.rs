@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::notice_queue::NoticeQueue;
 use crate::context::Context;
-use crate::guest::attachment::Attachment;
+use crate::guest::attachment::{Attachment, WorkingCopy};
 use crate::guest::connect::{ConnectOutcome, connect};
 use crate::guest::relay_client::through_relay;
 use crate::lifecycle::find::Located;
@@ -22,11 +22,14 @@ use crate::lifecycle::open::{IfAbsent, Opening};
 use crate::lifecycle::remove::{self, release_root, stop_and_remove};
 use crate::lifecycle::start::discard;
 use crate::network::{gate, rule_store};
+use crate::repository::carry;
 use crate::stack::boxed;
 use crate::working_copy::provide::provide_copy;
 
 /// How long closing waits for an interrupted copy to remove what it had begun to write.
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long closing a private sandbox waits for its last commits to reach the host.
+const CARRY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// An open sandbox. Clones share one connection, and any number of operations may run at once.
 ///
@@ -166,6 +169,12 @@ impl Sandbox {
     pub async fn close(&self) -> Result<()> {
         self.0.closed.cancel();
         let attachment = self.0.attachment.lock().await;
+        // Its own git directories go with it, and a job may have committed there.
+        if self.is_private() && !self.0.is_borrowed && attachment.link.failure().is_none() {
+            let carried =
+                timeout(CARRY_TIMEOUT, boxed(|| carry::carry(self.context(), &attachment))).await;
+            self.notice_queue().add(carried.unwrap_or_default());
+        }
         attachment.link.close();
         // A copy that takes longer leaves at most a temporary file.
         let _ = timeout(CLEANUP_TIMEOUT, self.0.copies.write()).await;
@@ -180,6 +189,7 @@ impl Sandbox {
 
     /// Closes, and removes even a long-lived sandbox, whoever else uses it. Its settings are forgotten; its durable directories stay.
     pub async fn close_and_remove(&self) -> Result<()> {
+        self.carry_git_state().await;
         self.close().await?;
         if !self.is_private() {
             remove::remove_task(self.context(), Removal::KeepDirectories).await?;
@@ -189,6 +199,24 @@ impl Sandbox {
 
     pub(crate) fn context(&self) -> &Context {
         &self.0.context
+    }
+
+    /// The attachment as it is, unchecked.
+    pub(crate) async fn current(&self) -> Arc<Attachment> {
+        self.0.attachment.lock().await.clone()
+    }
+
+    pub(crate) async fn has_temporary_copy(&self) -> bool {
+        matches!(self.current().await.copy, Some(WorkingCopy::Temporary(..)))
+    }
+
+    /// Carries what jobs have done in the sandbox's own git directories.
+    pub(crate) async fn carry_git_state(&self) {
+        if !self.0.is_borrowed {
+            let attachment = self.current().await;
+            let notices = boxed(|| carry::carry(self.context(), &attachment)).await;
+            self.notice_queue().add_once(notices);
+        }
     }
 
     pub(crate) fn notice_queue(&self) -> MutexGuard<'_, NoticeQueue> {

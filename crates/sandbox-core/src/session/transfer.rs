@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use sandbox_domain::Result;
 use sandbox_domain::mounts::host_paths::{PathKind, PathUse};
 use sandbox_domain::ports::Transfer;
+use sandbox_domain::repository::guard::Guard;
 use sandbox_protocol::{FileAction, MAX_PAYLOAD, root_name};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio_util::io::SyncIoBridge;
@@ -41,7 +42,7 @@ impl Files {
     }
 
     /// Copies a file or directory out, as [`put`](Self::put) copies in. Whatever the sandbox sends,
-    /// nothing is written outside `local`, and set-id bits are dropped.
+    /// nothing is written outside `local`, and set-id bits are dropped. What your git would run is left out, with a notice.
     pub async fn get(&self, remote: &str, local: impl AsRef<Path>) -> Result<u64> {
         let destination = self.destination(local.as_ref())?;
         let name = if remote == "~" { ".".into() } else { root_name(remote.as_ref()).to_owned() };
@@ -52,11 +53,18 @@ impl Files {
         };
         let (reader, writer) = tokio::io::duplex(BUFFER_SIZE);
         let mut reader = BufReader::with_capacity(MAX_PAYLOAD, SyncIoBridge::new(reader));
-        let (host, safe_links) = (self.sandbox.context().host.clone(), self.safe_links);
+        let (context, safe_links) = (self.sandbox.context().clone(), self.safe_links);
         let copying = self.sandbox.copying().await;
         let unpacking = spawn_blocking(move || {
             let _copying = copying;
-            host.unpack_tree(&mut reader, &destination, &name, safe_links)
+            let disk = context.repositories.disk(context.access());
+            context.host.unpack_tree(
+                &mut reader,
+                &destination,
+                &name,
+                safe_links,
+                Guard::new(&*disk),
+            )
         });
         let downloaded =
             self.download(&remote, FileAction::Pack { pieces: true }, writer, u64::MAX).await;

@@ -32,6 +32,7 @@ pub struct Snapshots {
     context: Context,
     force: bool,
     discard: bool,
+    only: Option<String>,
 }
 
 impl std::fmt::Debug for Snapshots {
@@ -53,7 +54,7 @@ fn name_of(what: &str, text: &str) -> Result<Name> {
 impl Snapshots {
     pub(crate) fn new(mut context: Context) -> Self {
         (context.relay, context.call.private) = (None, false);
-        Self { context, force: false, discard: false }
+        Self { context, force: false, discard: false, only: None }
     }
 
     /// Lets [`save`](Self::save) replace a snapshot of the same name, and [`fork`](Self::fork) a task's sandbox.
@@ -64,6 +65,11 @@ impl Snapshots {
     /// Lets [`rollback`](Self::rollback) save nothing of the present, for when that cannot be saved.
     pub fn discard(self, discard: bool) -> Self {
         Self { discard, ..self }
+    }
+
+    /// Makes [`rollback`](Self::rollback) put back only this directory, such as `/workspace`, and keep the rest as it is.
+    pub fn only(self, dir: impl Into<String>) -> Self {
+        Self { only: Some(dir.into()), ..self }
     }
 
     /// The task's snapshots, the oldest first.
@@ -159,18 +165,23 @@ impl Snapshots {
         restore::check_settings(&saved, &choices)?;
         let mut session = SnapshotSession::open(&context, IfAbsent::Create).await?;
         let roll_back = async {
-            let restore = Restore {
-                saved: session.store.catalogue()?.named(&name)?.clone(),
-                root_from: None,
-                store: session.store.clone(),
-                event: OriginEvent::RolledBack(name.as_str().into()),
-                undo: if self.discard { Undo::Discarded } else { Undo::Saved },
-                choices: session.attachment.record.metadata.choices.clone(),
-                predecessor: session.attachment.record.metadata.clone(),
-                engine: session.engine.clone(),
+            let (saved, name) =
+                (session.store.catalogue()?.named(&name)?.clone(), name.as_str().into());
+            let undo = if self.discard { Undo::Discarded } else { Undo::Saved };
+            let metadata = &session.attachment.record.metadata;
+            restore::check_settings(&saved, &metadata.choices)?;
+            let Some(only) = &self.only else {
+                return session
+                    .replace_with(session.restore_of(saved, OriginEvent::RolledBack(name), undo))
+                    .await;
             };
-            restore::check_settings(&restore.saved, &restore.choices)?;
-            session.replace_with(restore).await
+            let dir = restore::dir_to_roll_back(only, &saved, metadata)?;
+            let restore = session.restore_of(
+                saved,
+                OriginEvent::DirRolledBack { dir: dir.clone(), name },
+                undo,
+            );
+            session.replace_dir(restore, dir).await
         };
         let rolled_back = Box::pin(roll_back).await;
         let left_out = contents::left_out(&session.attachment.record.metadata);

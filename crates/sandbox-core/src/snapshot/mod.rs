@@ -4,6 +4,7 @@ pub mod fork;
 pub mod gc;
 pub mod handle;
 pub mod recover;
+pub mod remount;
 pub mod restore;
 pub mod results;
 pub mod root;

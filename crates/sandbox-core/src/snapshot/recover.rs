@@ -106,6 +106,7 @@ async fn restore_snapshot(
         store: store.clone(),
         saved: snapshot.clone(),
         root_from: None,
+        overlay: None,
         event,
         undo,
         choices: replaced.metadata.choices.clone(),

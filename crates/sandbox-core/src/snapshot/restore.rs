@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use sandbox_domain::lifecycle::open::may_overlap;
+use sandbox_domain::mounts::directories::WORKSPACE;
 use sandbox_domain::ports::{Access, Deferred, Engine, WhichBaseline};
 use sandbox_domain::settings::Choices;
 use sandbox_domain::snapshot::catalogue::SavedSnapshot;
@@ -17,6 +18,7 @@ use sandbox_domain::state::identity::Name;
 use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox};
 use sandbox_domain::working_copy::marker::CopyMarker;
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
+use sandbox_protocol::snapshots::SHELL_STATE;
 
 use super::store::{self, Store};
 use crate::context::Context;
@@ -39,6 +41,8 @@ pub struct Restore {
     pub saved: SavedSnapshot,
     /// The id of another snapshot, if the root in `saved` is that one's.
     pub root_from: Option<String>,
+    /// A directory that comes from another snapshot than all the rest.
+    pub overlay: Option<(String, SavedSnapshot)>,
     pub event: OriginEvent,
     pub undo: Undo,
     pub choices: Choices,
@@ -68,6 +72,7 @@ impl Restore {
             store,
             saved,
             root_from: None,
+            overlay: None,
             event: OriginEvent::Forked(context.identity.task.as_str().into()),
             undo: Undo::Saved,
             choices,
@@ -155,8 +160,8 @@ impl Restore {
                     boxed(|| self.create(context, prepared)).await?
                 }
             };
-            let (store, id, to) =
-                (self.store.clone(), self.saved.id.clone(), provide::store(context));
+            let id = self.source_of_workspace().id.clone();
+            let (store, to) = (self.store.clone(), provide::store(context));
             blocking(move || store.restore_baseline(&id, &to)).await?;
             let mut open_notices = OpenNotices::default();
             open_notices.add_start(&created.mounts);
@@ -169,11 +174,20 @@ impl Restore {
             .map_err(|error| if has_begun.load(Relaxed) { error.after_a_change() } else { error })
     }
 
+    /// The snapshot whose workspace the sandbox gets, and with that its baseline.
+    fn source_of_workspace(&self) -> &SavedSnapshot {
+        self.overlay
+            .as_ref()
+            .filter(|(dir, _)| dir == WORKSPACE)
+            .map_or(&self.saved, |(_, saved)| saved)
+    }
+
     async fn prepare(&self, context: &Context) -> Result<Prepared> {
         let Restore { saved, event, choices, predecessor, engine, .. } = self;
         let origin =
             SnapshotOrigin { event: event.clone(), root: saved.root.clone(), undo: self.undo };
-        let (engine, choices) = (engine.clone(), restore::settings_for(saved, choices));
+        let (engine, choices) =
+            (engine.clone(), restore::settings_for(self.source_of_workspace(), choices));
         let prepared =
             plan::prepare_from_snapshot(context, engine, choices, predecessor, origin).await?;
         restore::check_plan(saved, &prepared.plan).map(|()| prepared)
@@ -230,7 +244,8 @@ impl Restore {
     /// Sends the snapshot's files to the sandbox, where they wait to be committed.
     async fn stage(&self, context: &Context, attachment: &Attachment) -> Result<StagedFiles> {
         let (store, saved) = (self.store.clone(), self.saved.clone());
-        let mounted = restore::mounted_trees(&saved, &attachment.record.metadata);
+        let mut mounted = restore::mounted_trees(&saved, &attachment.record.metadata);
+        mounted.extend(self.overlay.iter().map(|(dir, _)| dir.clone()));
         let runner =
             BlockingRunner::new(context, &attachment.link, "putting back the snapshot's files");
         if saved.root.is_some() {
@@ -238,8 +253,17 @@ impl Restore {
             let id = self.root_from.as_ref().unwrap_or(&saved.id).clone();
             runner.run(move |guest| store.restore_root_attributes(&id, guest)).await?;
         }
-        let staged =
-            runner.run(move |guest| store.stage(&saved.id, &saved.trees, &mounted, guest)).await?;
+        let overlay = self.overlay.clone();
+        let stage = move |guest: &_| {
+            let mut staged = vec![store.stage(&saved.id, &saved.trees, &mounted, guest)?];
+            if let Some((dir, other)) = overlay {
+                let rest = other.trees.iter().filter(|tree| **tree != dir).cloned();
+                let skipped: Vec<_> = rest.chain([SHELL_STATE.into()]).collect();
+                staged.push(store.stage(&other.id, &other.trees, &skipped, guest)?);
+            }
+            Ok(Box::new(move || staged.into_iter().try_for_each(|commit| commit())) as Deferred)
+        };
+        let staged = runner.run(stage).await?;
         Ok(StagedFiles { commit: staged, _runner: runner })
     }
 }

@@ -34,6 +34,13 @@ pub struct SnapshotSession<'a> {
     candidates: Vec<SavedSnapshot>,
 }
 
+/// What takes a sandbox's place.
+enum Successor {
+    Whole(Box<Restore>),
+    OneDir(Box<Restore>, String),
+    Itself,
+}
+
 impl<'a> SnapshotSession<'a> {
     /// Opens the sandbox and locks the task's store. `context` must have no relay, since the engine is needed too.
     pub async fn open(context: &'a Context, if_absent: IfAbsent) -> Result<Self> {
@@ -81,16 +88,61 @@ impl<'a> SnapshotSession<'a> {
     }
 
     /// Replaces the sandbox. Unless `restore` says to discard it, the present is kept as `before-rollback`.
-    pub async fn replace_with(&mut self, mut restore: Restore) -> Result<()> {
+    pub async fn replace_with(&mut self, restore: Restore) -> Result<()> {
+        self.replace(Successor::Whole(Box::new(restore))).await
+    }
+
+    /// Puts one directory back to how the snapshot of `restore` has it, and keeps all else.
+    pub async fn replace_dir(&mut self, restore: Restore, dir: String) -> Result<()> {
+        self.replace(Successor::OneDir(Box::new(restore), dir)).await
+    }
+
+    /// Replaces the sandbox with one that has all that it has, and the mounts of a new one.
+    pub async fn replace_with_itself(&mut self) -> Result<()> {
+        self.replace(Successor::Itself).await
+    }
+
+    /// The restore that brings `saved` back under the sandbox's own settings.
+    pub fn restore_of(&self, saved: SavedSnapshot, event: OriginEvent, undo: Undo) -> Restore {
+        let metadata = &self.attachment.record.metadata;
+        Restore {
+            store: self.store.clone(),
+            choices: metadata.choices.clone(),
+            predecessor: metadata.clone(),
+            engine: self.engine.clone(),
+            root_from: None,
+            overlay: None,
+            saved,
+            event,
+            undo,
+        }
+    }
+
+    async fn replace(&mut self, successor: Successor) -> Result<()> {
         let context = self.context;
-        let is_rollback = matches!(restore.event, OriginEvent::RolledBack(_));
+        let is_rollback = matches!(&successor, Successor::Whole(it) if matches!(it.event, OriginEvent::RolledBack(_)));
         let advise = |error| if is_rollback { restore::suggest_discard(error) } else { error };
         let _frozen = freeze(&self.attachment.link, true).await?;
-        let mut before = None;
-        if restore.undo != Undo::Discarded {
+        let mut save = async || {
             let saved = boxed(|| self.save_undo_point()).await;
-            before = Some(saved.map_err(|error| advise(error.within("cannot save the present")))?);
-        }
+            saved.map_err(|error| advise(error.within("cannot save the present")))
+        };
+        let (mut restore, before) = match successor {
+            Successor::Whole(restore) if restore.undo == Undo::Discarded => (*restore, None),
+            Successor::Whole(restore) => (*restore, Some(save().await?)),
+            Successor::OneDir(restore, dir) => {
+                let present = save().await?;
+                let overlay = Some((dir, restore.saved.clone()));
+                (Restore { saved: present.clone(), overlay, ..*restore }, Some(present))
+            }
+            Successor::Itself => {
+                let present = save().await?;
+                (
+                    self.restore_of(present.clone(), OriginEvent::Remounted, Undo::Unchanged),
+                    Some(present),
+                )
+            }
+        };
         let mut warning = None;
         if is_rollback && restore.has_lost_its_root().await? {
             warning = Some(restore.use_other_root(before.as_ref())?);
@@ -126,7 +178,11 @@ impl<'a> SnapshotSession<'a> {
         if warning.is_none() {
             successor.checkpoint(&restore.saved.id).await;
         }
+        // The files of a restore from the present are those of a sandbox that may have lied about them.
+        let is_of_the_present =
+            restore.overlay.is_some() || restore.event == OriginEvent::Remounted;
         catalogue.finish(&restore.saved.id, restore.undo);
+        catalogue.base.take_if(|_| is_of_the_present);
         self.store.publish(&catalogue)?;
         self.notices.extend(notices.into_iter().chain(warning));
         Ok(())

@@ -1,48 +1,51 @@
-//! Showing what a sandbox has changed, and writing that into the user's directory.
+//! The public handle to the changes in a sandbox's copy: showing them, applying them, and bringing the user's own in.
 
 use std::path::PathBuf;
-use std::sync::PoisonError;
 
-use sandbox_domain::mounts::directories::WORKSPACE;
-use sandbox_domain::ports::{ChangeSet, Goal, WhichBaseline};
-use sandbox_domain::snapshot::contents;
-use sandbox_domain::state::identity::Name;
-use sandbox_domain::working_copy::{Selection, marker};
-use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_domain::ports::{Baseline, ChangeRequest, ChangeSet, CopySource, Goal};
+use sandbox_domain::repository::refs::RefName;
+use sandbox_domain::working_copy::{Change, apply};
+use sandbox_domain::{Error, Notice, NoticeKind, Result};
 use sandbox_protocol::MAX_PAYLOAD;
+use sandbox_protocol::blocking::BlockingGuest;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
-use super::change::Change;
-use super::provide;
-use crate::guest::attachment::WorkingCopy;
-use crate::guest::blocking::BlockingRunner;
+use super::open_copy::{CopyCall, Needs};
+use super::since_snapshot::since_snapshot;
 use crate::guest::errors::host_error;
-use crate::lifecycle::open::IfAbsent;
 use crate::logging::logged;
-use crate::session::reconnect::Precondition;
 use crate::session::sandbox::Sandbox;
-use crate::snapshot::store;
 use crate::stack::boxed;
 
-/// The oldest guest that can scan a directory.
-const MIN_GUEST_VERSION: u32 = 3;
-
-/// What a sandbox has changed in its copy of your directory, which the `copy_cwd` setting made.
+/// The changes between your directory and the sandbox's copy of it, which the `copy_cwd` setting made.
 ///
-/// What the directory's own rules have git ignore is left out. For notices, see [`Sandbox::take_notices`].
+/// A new file that either side has git ignore is left out. For notices, see [`Sandbox::take_notices`].
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Changes {
     sandbox: Sandbox,
     paths: Vec<PathBuf>,
+    excluded: Vec<String>,
     snapshot: Option<String>,
+    to: Option<PathBuf>,
     dry_run: bool,
+    markers: bool,
+    is_seen_by_user: bool,
 }
 
 impl Sandbox {
     /// All that it has changed in its copy of your directory.
     pub fn changes(&self) -> Changes {
-        Changes { sandbox: self.clone(), paths: Vec::new(), snapshot: None, dry_run: false }
+        Changes {
+            sandbox: self.clone(),
+            paths: Vec::new(),
+            excluded: Vec::new(),
+            snapshot: None,
+            to: None,
+            dry_run: false,
+            markers: false,
+            is_seen_by_user: true,
+        }
     }
 }
 
@@ -55,6 +58,12 @@ impl Changes {
         self
     }
 
+    /// Leaves out what this pattern matches. It is written as in `.gitignore`.
+    pub fn exclude(mut self, pattern: impl Into<String>) -> Self {
+        self.excluded.push(pattern.into());
+        self
+    }
+
     /// Compares with a snapshot of the task instead, which needs no copy and cannot be applied.
     ///
     /// The one [`path`](Self::path) is then a directory in the sandbox, by default `/workspace`.
@@ -62,14 +71,36 @@ impl Changes {
         Self { snapshot: Some(snapshot.into()), ..self }
     }
 
-    /// Makes [`apply`](Self::apply) write nothing, and give what it would have.
+    /// Uses this directory in place of the copied one. If that is gone, the task keeps to this one after an [`apply`](Self::apply).
+    pub fn to(self, dir: impl Into<PathBuf>) -> Self {
+        Self { to: Some(dir.into()), ..self }
+    }
+
+    /// Makes [`apply`](Self::apply) and [`undo`](Self::undo) write nothing, and give what they would have.
     pub fn dry_run(self, dry_run: bool) -> Self {
         Self { dry_run, ..self }
     }
 
-    /// The changes, in the order of their paths.
+    /// Makes [`apply`](Self::apply) and [`sync`](Self::sync) write conflict markers where lines clash, in place of failing.
+    pub fn markers(self, markers: bool) -> Self {
+        Self { markers, ..self }
+    }
+
+    /// Says that the result goes to a model, so that it does not count as the user's review.
+    #[doc(hidden)]
+    pub fn unseen_by_user(self) -> Self {
+        Self { is_seen_by_user: false, ..self }
+    }
+
+    /// The directory of yours that the sandbox has a copy of.
+    pub async fn directory(&self) -> Result<PathBuf> {
+        let call = CopyCall { sandbox: &self.sandbox, to: self.to.clone(), needs: Needs::Baseline };
+        boxed(|| call.directory()).await
+    }
+
+    /// What [`apply`](Self::apply) would change, in the order of the paths.
     pub async fn list(&self) -> Result<Vec<Change>> {
-        self.find(Goal::List).await.map(to_changes)
+        self.find(Goal::List).await.map(|found| found.changes)
     }
 
     /// As [`list`](Self::list), and writes them to `out` as a patch that `git apply` takes.
@@ -85,102 +116,163 @@ impl Changes {
             };
             copy.await.map_err(|error| host_error("cannot pass on the patch", error))?;
         }
-        Ok(to_changes(found))
+        Ok(found.changes)
     }
 
-    /// Writes the changes into your directory, and gives those that it wrote.
+    /// Merges the changes into your directory, and gives those that it wrote.
     ///
-    /// If you have changed one of the same files, it is a [`Conflict`](sandbox_domain::ErrorKind::Conflict),
+    /// If you have changed the same lines, it is a [`Conflict`](sandbox_domain::ErrorKind::Conflict),
     /// and nothing is written. If it is cut off, each file is whole, and the next call writes the rest.
     pub async fn apply(&self) -> Result<Vec<Change>> {
         if self.snapshot.is_some() {
             let message = "the changes since a snapshot cannot be applied";
             return Err(Error::invalid(message, "give their patch to `git apply`"));
         }
-        self.find(Goal::Apply { dry_run: self.dry_run }).await.map(to_changes)
+        self.find(Goal::Apply { dry_run: self.dry_run }).await.map(|found| found.changes)
+    }
+
+    /// Takes back the last [`apply`](Self::apply), and at the next call the one before. Its changes then show again.
+    ///
+    /// If you have edited one of its files since, it is a [`Conflict`](sandbox_domain::ErrorKind::Conflict), and nothing is written.
+    pub async fn undo(&self) -> Result<Vec<Change>> {
+        self.check_whole("undo", self.markers)?;
+        let dry_run = self.dry_run;
+        let undone = self.on_copy("undo", Needs::Baseline, move |copy, source, _, guest| {
+            copy.undo(source, dry_run, guest)
+        });
+        undone.await.map(|found| found.changes)
+    }
+
+    /// Gives your repository a new branch with the sandbox's commits, and one more for what it has not committed.
+    ///
+    /// It touches no file of yours and no ref that exists.
+    pub async fn apply_to_branch(&self, name: &str) -> Result<Vec<Change>> {
+        self.check_whole("a branch", self.dry_run || self.markers)?;
+        let name = RefName::branch(name)?;
+        let made = self.on_copy("branch", Needs::Directory, move |copy, source, request, guest| {
+            copy.branch(source, &name, &request, guest)
+        });
+        made.await.map(|found| found.changes)
+    }
+
+    /// Merges your later changes into the copy, and fetches your branches as `host/*`. Gives the files that it wrote.
+    ///
+    /// If the sandbox has made no commit, its branch follows yours. If it has changed the same lines as you,
+    /// it is a [`Conflict`](sandbox_domain::ErrorKind::Conflict), and nothing is written.
+    pub async fn sync(&self) -> Result<Vec<Change>> {
+        self.check_whole("sync", self.dry_run || self.to.is_some())?;
+        let markers = self.markers;
+        let synced = self.on_copy("sync", Needs::Directory, move |copy, source, _, guest| {
+            copy.sync(source, markers, guest)
+        });
+        synced.await.map(|found| found.changes)
+    }
+
+    /// What only the sandbox has, as a part of a sentence: unapplied changes, and commits off its branch. `None` if there is nothing.
+    pub async fn unapplied_work(&self) -> Result<Option<String>> {
+        let call = CopyCall { sandbox: &self.sandbox, to: self.to.clone(), needs: Needs::Baseline };
+        let work = call.run(Vec::new(), |copy, source, selection, guest| {
+            let found =
+                copy.changes(source, &ChangeRequest { selection, ..Default::default() }, guest)?;
+            Ok(apply::unapplied_work(
+                &found.changes,
+                &found.left_out,
+                copy.stray_commits(source, guest)?,
+            ))
+        });
+        logged!(self.sandbox.context(), "unapplied_work", Box::pin(work)).await
+    }
+
+    /// The notice of what goes with a private sandbox, if that has a copy.
+    #[doc(hidden)]
+    pub async fn lost_at_close(&self) -> Option<Notice> {
+        if !self.sandbox.has_temporary_copy().await {
+            return None;
+        }
+        let message = match self.unapplied_work().await {
+            Ok(work) => format!("these went with the sandbox: {}", work?),
+            Err(error) => format!(
+                "any changes to the copy went with the sandbox, and could not be listed: {error}"
+            ),
+        };
+        let notice = Notice::new(NoticeKind::Discarded, message)
+            .with_hint("{open} keeps its copy for {diff}");
+        self.sandbox.context().call.word([notice]).pop()
+    }
+
+    /// Refuses the options that do not go with a call that takes all changes.
+    fn check_whole(&self, what: &str, has_other: bool) -> Result<()> {
+        if has_other
+            || !self.paths.is_empty()
+            || !self.excluded.is_empty()
+            || self.snapshot.is_some()
+        {
+            let message = format!(
+                "{what} takes all changes as they are, and one of these options does not go with that"
+            );
+            return Err(Error::invalid(message, "leave out the paths and the other options"));
+        }
+        Ok(())
     }
 
     async fn find(&self, goal: Goal) -> Result<ChangeSet> {
-        let context = self.sandbox.context();
-        let mut found = match &self.snapshot {
-            Some(name) => {
-                logged!(context, "diff_snapshot", boxed(|| self.since_snapshot(name, goal))).await?
-            }
-            None => logged!(context, "changes", boxed(|| self.since_baseline(goal))).await?,
+        let request = ChangeRequest {
+            excluded: self.excluded.clone(),
+            goal,
+            markers: self.markers,
+            ..Default::default()
         };
-        self.sandbox.notice_queue().add(found.notices.drain(..));
-        Ok(found)
+        if let Some(name) = &self.snapshot {
+            let found = boxed(|| since_snapshot(&self.sandbox, name, &self.paths, request));
+            return logged!(self.sandbox.context(), "diff_snapshot", found)
+                .await
+                .map(|it| self.without_notices(it));
+        }
+        let needs = match goal {
+            Goal::Apply { dry_run: false } => Needs::DirectoryToKeep,
+            Goal::Apply { dry_run: true } => Needs::Directory,
+            _ => Needs::Baseline,
+        };
+        let is_busy = if self.is_seen_by_user { Some(self.sandbox.is_busy().await?) } else { None };
+        let find = move |copy: &mut dyn Baseline<_>,
+                         source: &CopySource<'_>,
+                         asked: ChangeRequest,
+                         guest: &_| {
+            copy.changes(
+                source,
+                &ChangeRequest { selection: asked.selection, is_busy, ..request },
+                guest,
+            )
+        };
+        self.on_copy("changes", needs, find).await
     }
 
-    /// Compares the workspace with the baseline of its copy.
-    async fn since_baseline(&self, goal: Goal) -> Result<ChangeSet> {
-        let (context, paths) = (self.sandbox.context().clone(), self.paths.clone());
-        let attachment = self.sandbox.attachment(Precondition::Mounts, MIN_GUEST_VERSION).await?;
-        attachment.log_identity();
-        let copy = attachment.copy.clone().ok_or_else(marker::no_copy)?;
-        let metadata = attachment.record.metadata.clone();
-        let is_stored = matches!(copy, WorkingCopy::Stored);
-        let lock = if is_stored { Some(provide::lock_baseline(&context).await?) } else { None };
-        let copying = self.sandbox.copying().await;
-        let runner = self.runner(&attachment.link);
-        let changes = runner.run(move |guest| {
-            let _held = (lock, copying);
-            let (marker, baseline) = match copy {
-                WorkingCopy::Temporary(marker, baseline) => (marker, baseline),
-                WorkingCopy::Stored => {
-                    let marker = provide::load_marker(&context)?.filter(|marker| marker.is_whole);
-                    let marker = marker.ok_or_else(marker::no_copy)?;
-                    let store = provide::store(&context);
-                    let baseline = context.copies.baseline(WhichBaseline::Stored(&store))?;
-                    (marker, std::sync::Mutex::new(baseline).into())
-                }
-            };
-            let mounted = marker::mounts_inside(&metadata.effective(), WORKSPACE);
-            let here = context.call.caller.here.as_deref();
-            let selection = Selection::new(&paths, &marker.dir, here, mounted)?;
-            let mut baseline = baseline.lock().unwrap_or_else(PoisonError::into_inner);
-            provide::with_source(&context, &metadata, &marker, |source| {
-                baseline.changes(source, &selection, goal, guest)
-            })
+    async fn on_copy(
+        &self,
+        what: &'static str,
+        needs: Needs,
+        work: impl FnOnce(
+            &mut dyn Baseline<dyn BlockingGuest>,
+            &CopySource<'_>,
+            ChangeRequest,
+            &(dyn BlockingGuest + 'static),
+        ) -> Result<ChangeSet>
+        + Send
+        + 'static,
+    ) -> Result<ChangeSet> {
+        let call = CopyCall { sandbox: &self.sandbox, to: self.to.clone(), needs };
+        let work = call.run(self.paths.clone(), |copy, source, selection, guest| {
+            work(copy, source, ChangeRequest { selection, ..Default::default() }, guest)
         });
-        changes.await
+        let found = logged!(self.sandbox.context(), "changes", async {
+            tracing::debug!(what, "working on the copy");
+            Box::pin(work).await
+        });
+        found.await.map(|found| self.without_notices(found))
     }
 
-    /// Compares a directory with a snapshot's, which is read in a private sandbox that starts from it, since its root is an image.
-    async fn since_snapshot(&self, name: &str, goal: Goal) -> Result<ChangeSet> {
-        let (context, name): (_, Name) = (self.sandbox.context(), name.parse()?);
-        let now = self.sandbox.attachment(Precondition::Mounts, MIN_GUEST_VERSION).await?;
-        let dir = contents::dir_to_compare(&self.paths, store::catalogue(context)?.named(&name)?)?;
-        let mounted = marker::mounts_inside(&now.record.metadata.effective(), &dir);
-        let selection = Selection::new(&[], dir.as_ref(), None, mounted)?;
-        let mut helper = context.for_helper(contents::without_mounts().into());
-        helper.call.from = Some(name);
-        let helper = Sandbox::open(helper, IfAbsent::Create).await?;
-        let compare = async {
-            let earlier =
-                self.runner(&helper.attachment(Precondition::Guest, MIN_GUEST_VERSION).await?.link);
-            let (before, copies) = (earlier.guest(), context.copies.clone());
-            let not_a_dir = |error: Error| match error.kind() {
-                ErrorKind::NotFound | ErrorKind::InvalidInput => error.with_hint(
-                    "name a directory of the sandbox's that the snapshot has too, not a file",
-                ),
-                _ => error,
-            };
-            let runner = self.runner(&now.link);
-            let changes = runner.run(move |guest| {
-                copies.compare_sandboxes([&before, guest], &dir, &selection, goal)
-            });
-            changes.await.map_err(not_a_dir)
-        };
-        let found = compare.await;
-        helper.close().await.and(found)
+    fn without_notices(&self, mut found: ChangeSet) -> ChangeSet {
+        self.sandbox.notice_queue().add(found.notices.drain(..));
+        found
     }
-
-    fn runner(&self, link: &sandbox_protocol::Link) -> BlockingRunner {
-        BlockingRunner::new(self.sandbox.context(), link, "reading the changes")
-    }
-}
-
-fn to_changes(found: ChangeSet) -> Vec<Change> {
-    found.changes.iter().map(|(difference, lines)| Change::new(difference, *lines)).collect()
 }

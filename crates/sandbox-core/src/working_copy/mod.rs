@@ -1,5 +1,7 @@
-//! Giving a sandbox a copy of the user's directory, and bringing its changes back.
+//! Giving a sandbox a copy of the user's directory, and carrying changes between the two.
 
-pub mod change;
 pub mod changes;
+mod open_copy;
 pub mod provide;
+pub mod reach;
+mod since_snapshot;

@@ -5,11 +5,11 @@ use std::sync::{Arc, Mutex};
 
 use sandbox_domain::mounts::directories::WORKSPACE;
 use sandbox_domain::mounts::host_paths::PathKind;
-use sandbox_domain::ports::{Baseline, CopySource, Lock, PathChecks, WhichBaseline};
+use sandbox_domain::ports::{Baseline, CopySource, Lock, SourceKind, WhichBaseline};
 use sandbox_domain::state::record::CreationMetadata;
 use sandbox_domain::working_copy::apply;
 use sandbox_domain::working_copy::marker::{self, CopyMarker, CopyStep};
-use sandbox_domain::{Error, ErrorKind, Notice, Result};
+use sandbox_domain::{Notice, Result};
 use sandbox_protocol::blocking::BlockingGuest;
 
 use crate::context::Context;
@@ -32,6 +32,7 @@ pub async fn ensure_copy(
         boot: attachment.seen.boot.clone(),
         is_whole: true,
         git_dirs: Vec::new(),
+        moved_to: None,
     };
     let is_stored = !metadata.private || metadata.effective().persistent;
     if is_stored && load_marker(context)?.is_some_and(|last| last.is_current(&wanted)) {
@@ -72,14 +73,17 @@ fn update_stored(
     match step {
         CopyStep::UseAsItIs => return Ok(Vec::new()),
         CopyStep::Keep => {
-            wanted.git_dirs = last.map(|last| last.git_dirs).unwrap_or_default();
+            if let Some(last) = last {
+                wanted.git_dirs = last.git_dirs;
+                wanted.moved_to = last.moved_to.filter(|_| last.dir == wanted.dir);
+            }
             return unless_disk_is_full(copies.save_marker(&store, &wanted)).map(|()| Vec::new());
         }
-        CopyStep::ClearAndCopy => {
-            names.iter().try_for_each(|name| copies.delete_in_workspace(guest, name))?
-        }
+        CopyStep::ClearAndCopy => copies.clear_workspace(guest)?,
         CopyStep::Copy => {}
     }
+    wanted.moved_to =
+        last.as_ref().filter(|last| last.dir == wanted.dir).and_then(|last| last.moved_to.clone());
     context.host.make_durable_dir(&store)?;
     copies.save_marker(&store, &CopyMarker { is_whole: false, ..wanted.clone() })?;
     let mut baseline = copies.baseline(WhichBaseline::New(&store))?;
@@ -98,32 +102,45 @@ fn copy_in(
     baseline: &mut dyn Baseline<dyn BlockingGuest>,
     guest: &(dyn BlockingGuest + 'static),
 ) -> Result<Vec<Notice>> {
-    let include = metadata.effective().copy_include;
+    let dir = context.resolve_path(marker.place())?;
+    if context.host.trace(&dir)?.kind() != Some(PathKind::Directory) {
+        return Err(marker::directory_is_gone(marker.place()));
+    }
     let (notices, git_dirs) =
-        with_source(context, metadata, marker, |source| baseline.copy_in(source, &include, guest))?;
+        baseline.copy_in(&source(context, metadata, marker, &dir, SourceKind::Original)?, guest)?;
     marker.git_dirs =
         git_dirs.iter().map(|path| String::from_utf8_lossy(path.as_bytes()).into()).collect();
     Ok(notices)
 }
 
-/// Does `work` on the user's directory that `marker` names.
-pub fn with_source<T>(
-    context: &Context,
+/// The user's directory `dir`, which has no link in its path.
+pub fn source<'a>(
+    context: &'a Context,
     metadata: &CreationMetadata,
     marker: &CopyMarker,
-    work: impl FnOnce(&CopySource<'_>) -> Result<T>,
-) -> Result<T> {
+    dir: &'a Path,
+    kind: SourceKind,
+) -> Result<CopySource<'a>> {
     let Context { call, host, .. } = context;
-    let dir = context.resolve(&marker.dir)?;
-    if host.trace(&dir)?.kind() != Some(PathKind::Directory) {
-        let dir = marker.dir.display();
-        let message = format!("the directory {dir}, which the workspace is a copy of, is gone");
-        return Err(Error::new(ErrorKind::NotFound, message, "put it back, or use another task"));
-    }
     let real = |path: &Path| Ok(host.trace(path)?.real);
     let protected =
-        apply::protected_paths(&dir, metadata, marker, &call.protected, host.state_dir(), real)?;
-    work(&CopySource { dir: &dir, protected, caller: &call.caller, ways: context })
+        apply::protected_paths(dir, metadata, marker, &call.protected, host.state_dir(), real)?;
+    Ok(CopySource {
+        dir,
+        kind,
+        protected,
+        included: metadata.effective().copy_include,
+        host: context.access(),
+    })
+}
+
+/// Whether the workspace is used as it is, since no copy from this host explains its files.
+pub fn is_without_marker(context: &Context, attachment: &Attachment) -> Result<bool> {
+    Ok(match attachment.copy {
+        Some(WorkingCopy::Temporary(..)) => false,
+        Some(WorkingCopy::Stored) => load_marker(context)?.is_none(),
+        None => true,
+    })
 }
 
 /// The directory with the marker and the baseline of the task's copy.
@@ -152,6 +169,7 @@ pub async fn provide_copy(context: &Context, attachment: &mut Attachment) -> Res
         return Ok(Vec::new());
     };
     let (copy, notices) = boxed(|| ensure_copy(context, attachment, dir)).await?;
+    attachment.has_fresh_copy = matches!(copy, WorkingCopy::Temporary(..));
     attachment.copy = Some(copy);
     Ok(notices)
 }

@@ -42,6 +42,7 @@ fn context(fake: &Fake, name: &str) -> Context {
         engines: Arc::new(fake.clone()),
         snapshots: Arc::new(fake.clone()),
         copies: Arc::new(fake.clone()),
+        repositories: Arc::new(fake.clone()),
         relay: None,
         gates: None,
     }

@@ -30,6 +30,13 @@ fn command(action: Action) -> &'static str {
     match action {
         Action::Open => "exec",
         Action::Put => "put",
+        Action::Get => "get",
+        Action::Diff => "diff",
+        Action::ApplyMarkers => "apply --markers",
+        Action::ApplyBranch => "apply --branch NAME",
+        Action::ApplyTo => "apply --to DIR",
+        Action::Sync => "sync",
+        Action::SyncMarkers => "sync --markers",
         Action::ListJobs => "job ls",
         Action::ListSnapshots => "snapshot ls",
         Action::SetRules => "net set",

@@ -4,12 +4,13 @@ use std::fs;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{AtFlags, unlinkat};
 use sandbox_core::on_the_host;
 use sandbox_domain::Result;
 use sandbox_domain::mounts::host_paths::{FileId, PathKind, PathLookup, PathTrace, SafePath};
 use sandbox_domain::mounts::mountinfo;
 use sandbox_domain::ports::HostPaths;
-use sandbox_fs::{Directory, replace_link};
+use sandbox_fs::{Directory, replace_link, type_of};
 use sandbox_protocol::Failure;
 
 use super::files;
@@ -64,6 +65,19 @@ impl HostPaths for LocalHost {
         let hint = "create it first, or correct the path";
         files::make_empty(path, kind)
             .map_err(|error| files::path_error("cannot make", path, error, hint))
+    }
+
+    fn delete_empty(&self, path: &Path) {
+        let Some((Ok(dir), name)) = path.parent().map(Directory::locate).zip(path.file_name())
+        else {
+            return;
+        };
+        let is_empty_file = dir
+            .stat(name)
+            .is_ok_and(|stat| stat.is_some_and(|it| type_of(&it).is_file() && it.st_size == 0));
+        // It fails if anything is in a directory, which is what is wanted.
+        let _ =
+            unlinkat(&dir, name, if is_empty_file { AtFlags::empty() } else { AtFlags::REMOVEDIR });
     }
 
     fn point_link(&self, link: &Path, source: Option<&Path>, kind: PathKind) -> Result<()> {

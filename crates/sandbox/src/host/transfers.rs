@@ -1,5 +1,6 @@
 //! The host's end of `put`, `get` and a forwarded port.
 
+use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::io::{self, BufRead};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -9,8 +10,9 @@ use async_trait::async_trait;
 use sandbox_core::on_the_host;
 use sandbox_domain::mounts::host_paths::SafePath;
 use sandbox_domain::ports::{Listener, Packer, PathLedger, Stream, Transfer, Transfers};
+use sandbox_domain::repository::guard::Guard;
 use sandbox_domain::{Notice, NoticeKind, Result};
-use sandbox_fs::tree::{self, Totals, Unpacking};
+use sandbox_fs::tree::{self, Paths, Totals, Unpacking};
 use sandbox_protocol::{Failure, FailureKind};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::compat::TokioAsyncReadCompatExt;
@@ -31,6 +33,7 @@ impl Transfers for LocalHost {
         destination: &Path,
         name: &OsStr,
         safe_links: bool,
+        guard: Guard<'_>,
     ) -> Result<Transfer> {
         // Such a link is as much the sandbox's as one that it made in a mount.
         let on_outward_link = |top: &Path| {
@@ -40,12 +43,34 @@ impl Transfers for LocalHost {
             }
             Ok(!safe_links)
         };
+        let guarded = RefCell::new((guard, Paths::default(), true));
+        let admits = |path: &Path, is_dir| {
+            let (guard, refused, is_top) = &mut *guarded.borrow_mut();
+            let is_admitted = guard.admits(path, is_dir, std::mem::take(is_top));
+            let is_admitted =
+                is_admitted.map_err(|it| Failure::new(FailureKind::Other, it.message()))?;
+            if !is_admitted {
+                refused.add(path.display());
+            }
+            Ok(is_admitted)
+        };
         let options = Unpacking {
+            admits: Some(&admits),
             expected: Some(name),
             resolved: true,
             on_outward_link: Some(&on_outward_link),
         };
-        outcome(tree::unpack(&mut input, destination, &options), safe_links)
+        let mut transfer = outcome(tree::unpack(&mut input, destination, &options), safe_links)?;
+        let (_, refused, _) = guarded.into_inner();
+        if let (Transfer::Done { notices, .. }, 1..) = (&mut transfer, refused.count) {
+            let message =
+                format!("these were left out, since your git would run what they say: {refused}");
+            notices.push(
+                Notice::skipped(message)
+                    .with_hint("a file is written there if you name that very file"),
+            );
+        }
+        Ok(transfer)
     }
 
     fn listen(&self, port: u16, backlog: u32) -> io::Result<Box<dyn Listener>> {

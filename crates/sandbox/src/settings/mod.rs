@@ -166,6 +166,7 @@ impl Settings {
             engines: fake.clone(),
             snapshots: fake.clone(),
             copies: fake.clone(),
+            repositories: fake.clone(),
             ..context
         };
         Self { substitute: Some(Arc::new(substitute)), ..self }

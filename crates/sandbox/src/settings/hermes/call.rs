@@ -42,6 +42,7 @@ impl Hermes {
     pub fn protect(&self, protected: &mut ProtectedPaths) -> Result<()> {
         protected.files.extend(self.managed_file.clone());
         protected.made_if_missing.clone_from(&self.volume_sources);
+        protected.may_mount_home = true;
         self.env_file.protect(protected)?;
         self.managed_env_file.protect(protected)
     }

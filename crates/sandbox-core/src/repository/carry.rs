@@ -1,0 +1,177 @@
+//! Carrying git's state between each mounted repository and the sandbox's own git directory.
+
+use std::path::{Path, PathBuf};
+use std::sync::PoisonError;
+
+use sandbox_domain::ports::{Crossed, CrossingRequest, Lock};
+use sandbox_domain::repository::crossing;
+use sandbox_domain::repository::mounted::{Fingerprints, MountWatch, MountedRepository};
+use sandbox_domain::state::record::CreationMetadata;
+use sandbox_domain::{Notice, Result};
+use sandbox_protocol::{Reply, Request};
+
+use crate::context::Context;
+use crate::guest::attachment::Attachment;
+use crate::guest::blocking::BlockingRunner;
+use crate::guest::errors::{lost, unexpected_reply};
+use crate::guest::request::ask;
+use crate::stack::boxed;
+use crate::state::lock::lock_for_copy;
+
+/// A pass that writes is followed by one that finds nothing more to do, unless a job or the user is at work.
+const MAX_PASSES: usize = 3;
+
+fn fingerprint_on_host(context: &Context, repository: &MountedRepository) -> u64 {
+    context
+        .repositories
+        .fingerprint(&repository.on_host.git_dirs().map(PathBuf::as_path).collect::<Vec<_>>())
+}
+
+fn fingerprint_as_stored(context: &Context, repository: &MountedRepository) -> u64 {
+    context.repositories.fingerprint(repository.stored_at.as_deref().as_slice())
+}
+
+/// Whether the host can see by itself that a side has changed since the two last agreed.
+pub fn may_have_changed(
+    context: &Context,
+    metadata: &CreationMetadata,
+    watch: &MountWatch,
+) -> bool {
+    let has_changed = |(repository, agreed): (_, &Fingerprints)| {
+        fingerprint_on_host(context, repository) != agreed.host
+            || fingerprint_as_stored(context, repository) != agreed.stored
+    };
+    watch.agreed.len() != metadata.repositories.len()
+        || metadata.repositories.iter().zip(&watch.agreed).any(has_changed)
+}
+
+/// Whether a command has changed a git directory of the sandbox's since it was last carried.
+pub fn has_uncarried(context: &Context, metadata: &CreationMetadata, watch: &MountWatch) -> bool {
+    let mut both = metadata.repositories.iter().zip(&watch.agreed);
+    both.any(|(repository, agreed)| fingerprint_as_stored(context, repository) != agreed.stored)
+}
+
+/// Takes the lock for all that changes a task's own git directories or its mounts.
+pub async fn lock(context: &Context, metadata: &CreationMetadata) -> Result<Lock> {
+    lock_for_copy(context, &format!("{}.git", metadata.name), "the task's git directories").await
+}
+
+/// Makes the two sides of each repository agree. What fails is a notice, and is tried again at the next call.
+pub async fn carry(context: &Context, attachment: &Attachment) -> Vec<Notice> {
+    let metadata = &attachment.record.metadata;
+    let (mut notices, Some(first)) = (Vec::new(), metadata.repositories.first()) else {
+        return Vec::new();
+    };
+    let _lock = match lock(context, metadata).await {
+        Ok(lock) => lock,
+        Err(error) => return vec![crossing::failed(first.on_host.dir(), &error)],
+    };
+    for (at, repository) in metadata.repositories.iter().enumerate() {
+        let carried = boxed(|| carry_one(context, attachment, at, &mut notices)).await;
+        // The caller finds out by itself that the sandbox has gone.
+        if let (Err(error), None) = (carried, attachment.link.failure()) {
+            notices.push(crossing::failed(repository.on_host.dir(), &error));
+        }
+    }
+    notices
+}
+
+async fn carry_one(
+    context: &Context,
+    attachment: &Attachment,
+    at: usize,
+    notices: &mut Vec<Notice>,
+) -> Result<()> {
+    let repositories = &attachment.record.metadata.repositories;
+    let repository = &repositories[at];
+    let mut agreed = attachment.watch(context)?.agreed.get(at).copied().unwrap_or_default();
+    let (mut is_seeded, mut needs_survey) = (false, false);
+    for _ in 0..MAX_PASSES {
+        let now = Fingerprints {
+            host: fingerprint_on_host(context, repository),
+            stored: fingerprint_as_stored(context, repository),
+            sandbox: fingerprint_inside(attachment, repository).await?,
+        };
+        let changed = [now.host != agreed.host, now.sandbox != agreed.sandbox && !is_seeded];
+        if changed != [false; 2] {
+            let crossed = pass(context, attachment, at, changed).await?;
+            (is_seeded, needs_survey) = (crossed.is_seeded, needs_survey || crossed.needs_survey);
+            notices.extend(crossed.notices);
+        }
+        agreed = now;
+        attachment.update_watch(context, |watch| {
+            watch.agreed.resize(repositories.len(), Fingerprints::default());
+            watch.agreed[at] = agreed;
+            watch.is_surveyed &= !needs_survey;
+        });
+        if changed == [false; 2] {
+            break;
+        }
+    }
+    Ok(())
+}
+
+async fn fingerprint_inside(
+    attachment: &Attachment,
+    repository: &MountedRepository,
+) -> Result<u64> {
+    let request = Request::GitFingerprints { dirs: vec![repository.git_dir.clone()] };
+    match ask(&attachment.link, &request).await.map_err(lost)? {
+        Reply::GitFingerprints { fingerprints } => {
+            Ok(fingerprints.first().copied().unwrap_or_default())
+        }
+        _ => Err(lost(unexpected_reply())),
+    }
+}
+
+async fn pass(
+    context: &Context,
+    attachment: &Attachment,
+    at: usize,
+    changed: [bool; 2],
+) -> Result<Crossed> {
+    let repository = attachment.record.metadata.repositories[at].clone();
+    let hidden = attachment
+        .seen
+        .mounted
+        .iter()
+        .map(|mounted| &mounted.bind)
+        .filter(|bind| bind.hides_users_files());
+    let hidden: Vec<_> = hidden.map(|bind| bind.real.clone()).collect();
+    let (runner, context) =
+        (BlockingRunner::new(context, &attachment.link, "carrying git's state"), context.clone());
+    let memory = attachment.memory.clone();
+    runner
+        .run(move |guest| {
+            let in_memory = || memory.lock().unwrap_or_else(PoisonError::into_inner);
+            let file = seen_file(&context, &repository, at);
+            let mut seen = match &file {
+                Some(file) => context.host.load_cached(file).unwrap_or_default(),
+                None => in_memory().seen.remove(&at).unwrap_or_default(),
+            };
+            let before = file.as_ref().map(|_| seen.clone());
+            let request = CrossingRequest {
+                repository: &repository,
+                changed,
+                hidden: &hidden,
+                seen: &mut seen,
+            };
+            let crossed = context.repositories.cross(request, context.access(), guest);
+            match &file {
+                Some(file) if before.as_ref() != Some(&seen) => {
+                    context.host.save_cached(file, &seen)?
+                }
+                Some(_) => {}
+                None => drop(in_memory().seen.insert(at, seen)),
+            }
+            crossed
+        })
+        .await
+}
+
+/// Where a task keeps what its crossings have seen. A private sandbox has that in memory.
+fn seen_file(context: &Context, repository: &MountedRepository, at: usize) -> Option<PathBuf> {
+    let in_task_dir = || context.task_dir().join(format!("git-{at}"));
+    let name = || repository.stored_at.as_deref().map_or_else(in_task_dir, Path::to_owned);
+    (!context.call.private).then(|| name().with_extension("seen"))
+}
