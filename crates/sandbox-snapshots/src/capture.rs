@@ -33,7 +33,7 @@ impl Store {
         base: Option<&str>,
         guest: &dyn BlockingGuest,
     ) -> Result<Captured> {
-        self.write_list(id, &Trees { guest, names: trees }, base)
+        self.write_list(id, &Trees { guest, names: crate::scan::with_shell_state(trees) }, base)
             .map_err(|error| self.failed(error))
     }
 

@@ -11,7 +11,7 @@ use sandbox_protocol::snapshots::{
 };
 
 use crate::records::{Record, Records};
-use crate::scan::{MAX_BATCH, Trees, bad_answer, next_answer};
+use crate::scan::{MAX_BATCH, Trees, bad_answer, next_answer, with_shell_state};
 use crate::store::Store;
 
 /// A restore for which the guest has all that it needs, and has changed nothing yet. If this is dropped, it never does.
@@ -49,19 +49,18 @@ struct Restorer<'a> {
 }
 
 impl Store {
-    /// Sends the guest what differs from the snapshot `id`. The trees in `mounted` stay: the user has a mount there now.
+    /// Sends the guest what differs from the snapshot `id`. The trees in `skipped` stay as they are.
     pub fn stage(
         &self,
         id: &str,
         trees: &[String],
-        mounted: &[String],
+        skipped: &[String],
         guest: &dyn BlockingGuest,
     ) -> Result<Staged> {
         let stage = || {
-            let numbered = (1..).zip(trees).filter(|(_, tree)| !mounted.contains(tree));
-            let (numbers, names): (Vec<u16>, Vec<String>) =
-                numbered.map(|(number, tree)| (number, tree.clone())).unzip();
-            let trees = Trees { guest, names: &names };
+            let numbered = (0..).zip(with_shell_state(trees));
+            let (numbers, names) = numbered.filter(|(_, tree)| !skipped.contains(tree)).unzip();
+            let trees = Trees { guest, names };
             let wanted = WantedRecords { records: Records::open(&self.list_of(id))?, numbers };
             Restorer {
                 store: self,
@@ -78,7 +77,7 @@ impl Store {
 /// A snapshot's records for some of its trees, which are numbered anew.
 struct WantedRecords {
     records: Records,
-    /// The stored numbers of all trees but the first, which is always the shell state.
+    /// Their stored numbers.
     numbers: Vec<u16>,
 }
 
@@ -86,9 +85,7 @@ impl WantedRecords {
     fn take(&mut self) -> io::Result<Option<Record>> {
         while let Some(mut record) = self.records.take()? {
             let tree = &mut record.entry.place.tree;
-            if let Some((number, _)) =
-                (0..).zip([0].iter().chain(&self.numbers)).find(|(_, old)| *old == tree)
-            {
+            if let Some((number, _)) = (0..).zip(&self.numbers).find(|(_, old)| *old == tree) {
                 *tree = number;
                 return Ok(Some(record));
             }

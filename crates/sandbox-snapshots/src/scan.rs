@@ -16,22 +16,23 @@ const MAX_PATHS: u64 = 20_000_000;
 /// Some directories of a sandbox, and the guest that reaches them.
 pub struct Trees<'a> {
     pub guest: &'a dyn BlockingGuest,
-    pub names: &'a [String],
+    pub names: Vec<String>,
+}
+
+/// A snapshot's trees in the order of their stored numbers. The shell state is always the first.
+pub fn with_shell_state(trees: &[String]) -> Vec<String> {
+    [snapshots::SHELL_STATE.to_owned()].into_iter().chain(trees.iter().cloned()).collect()
 }
 
 impl Trees<'_> {
     pub fn begin(&self, action: Action) -> io::Result<Box<dyn BlockingRequest>> {
-        let trees = [snapshots::SHELL_STATE.to_owned()]
-            .into_iter()
-            .chain(self.names.iter().cloned())
-            .collect();
-        self.guest.begin(Request::Trees { trees, action })
+        self.guest.begin(Request::Trees { trees: self.names.clone(), action })
     }
 
     pub fn scan(&self, action: Action) -> io::Result<Scan> {
         Ok(Scan {
             talk: self.begin(action)?,
-            trees: self.names.len() + 1,
+            trees: self.names.len(),
             dirs: Vec::new(),
             last: None,
             count: 0,
