@@ -2,6 +2,7 @@
 
 import errno
 import json
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 if TYPE_CHECKING:
@@ -115,9 +116,11 @@ class IoError(_FileError):
 
 
 class ConflictError(SandboxError):
-    """You and the sandbox have both changed a file, so nothing was applied."""
+    """You and the sandbox have both changed the same lines, so nothing was written."""
 
     kind = "conflict"
+    paths: Sequence[str] = ()
+    """The files that clash."""
 
 
 class BusyError(EngineUnavailableError):
@@ -172,8 +175,11 @@ _BY_KIND = {
 }
 
 
-def from_fields(fields: dict[str, str]) -> SandboxError:
-    return _BY_KIND.get(fields["kind"], InternalError)(fields["message"], fields["hint"])
+def from_fields(fields: dict[str, Any]) -> SandboxError:
+    error = _BY_KIND.get(fields["kind"], InternalError)(fields["message"], fields["hint"])
+    if isinstance(error, ConflictError):
+        error.paths = fields.get("paths", [])
+    return error
 
 
 def from_json(text: str) -> SandboxError:

@@ -139,6 +139,10 @@ class Change:
     lines_added: int | None
     """`None` for a binary file."""
     lines_removed: int | None
+    moved_from: str | None
+    """For a new file, the deleted one that it was moved from."""
+    runs_unasked: bool
+    """Whether your tools may run what it says without asking, as with `.envrc` or a hook."""
 
 
 @dataclass(frozen=True)
@@ -148,6 +152,8 @@ class Diff:
     changes: list[Change]
     patch_bytes: bytes
     """What `git apply` takes."""
+    directory: str | None
+    """Your directory, which the sandbox has a copy of. `None` for the changes since a snapshot."""
 
     @property
     def patch(self) -> str:

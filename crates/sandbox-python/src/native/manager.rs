@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use sandbox::{Handled, Listing, Reap, Rules};
+use sandbox::{Handled, Listing, Reap, Rules, Snapshots};
 
 use super::call::Call;
 use super::errors::{json, worded};
@@ -45,6 +45,10 @@ impl Manager {
 
     fn remove(&self) -> PyResult<Call> {
         Call::on(&self.0, |manager| async move { Ok(manager.remove().await?) })
+    }
+
+    fn unapplied_work(&self) -> PyResult<Call> {
+        Call::on(&self.0, |manager| async move { json(&manager.unapplied_work().await?) })
     }
 
     fn purge(&self) -> PyResult<Call> {
@@ -99,9 +103,10 @@ impl Manager {
         })
     }
 
-    fn rollback(&self, name: String, discard: bool) -> PyResult<Call> {
+    fn rollback(&self, name: String, only: Option<String>, discard: bool) -> PyResult<Call> {
         Call::on(&self.0, |manager| async move {
-            json(&manager.snapshots().discard(discard).rollback(&name).await?)
+            let snapshots = only.into_iter().fold(manager.snapshots(), Snapshots::only);
+            json(&snapshots.discard(discard).rollback(&name).await?)
         })
     }
 

@@ -18,6 +18,16 @@ use super::runtime::ProcessLocal;
 #[pyclass(frozen, module = "sandbox_rs._native")]
 pub struct Sandbox(pub ProcessLocal<sandbox::Sandbox>);
 
+fn selected(
+    sandbox: &sandbox::Sandbox,
+    paths: Vec<PathBuf>,
+    exclude: Vec<String>,
+    to: Option<PathBuf>,
+) -> Changes {
+    let changes = paths.into_iter().fold(sandbox.changes(), Changes::path);
+    to.into_iter().fold(exclude.into_iter().fold(changes, Changes::exclude), Changes::to)
+}
+
 #[pymethods]
 impl Sandbox {
     fn exec(&self, arguments: Arguments) -> PyResult<Call> {
@@ -51,22 +61,53 @@ impl Sandbox {
         })
     }
 
-    /// Gives the changes' JSON and the patch.
-    fn diff(&self, paths: Vec<PathBuf>, snapshot: Option<String>) -> PyResult<Call> {
+    /// Gives the JSON of the changes and the directory, and the patch.
+    fn diff(
+        &self,
+        paths: Vec<PathBuf>,
+        exclude: Vec<String>,
+        snapshot: Option<String>,
+    ) -> PyResult<Call> {
         Call::on(&self.0, |sandbox| async move {
-            let mut changes = paths.into_iter().fold(sandbox.changes(), Changes::path);
+            let changes = selected(&sandbox, paths, exclude, None);
+            let (changes, directory) = match snapshot {
+                Some(snapshot) => (changes.since(snapshot), None),
+                None => (changes.clone(), Some(changes.directory().await?.display().to_string())),
+            };
             let mut patch = Vec::new();
-            if let Some(snapshot) = snapshot {
-                changes = changes.since(snapshot);
-            }
-            Ok((json(&changes.diff(&mut patch).await?)?, patch))
+            Ok((json(&(changes.diff(&mut patch).await?, directory))?, patch))
         })
     }
 
-    fn apply(&self, paths: Vec<PathBuf>, dry_run: bool) -> PyResult<Call> {
+    fn apply(
+        &self,
+        paths: Vec<PathBuf>,
+        exclude: Vec<String>,
+        to: Option<PathBuf>,
+        markers: bool,
+        dry_run: bool,
+    ) -> PyResult<Call> {
         Call::on(&self.0, |sandbox| async move {
-            let changes = paths.into_iter().fold(sandbox.changes(), Changes::path);
-            json(&changes.dry_run(dry_run).apply().await?)
+            let changes = selected(&sandbox, paths, exclude, to);
+            json(&changes.markers(markers).dry_run(dry_run).apply().await?)
+        })
+    }
+
+    fn undo_apply(&self, dry_run: bool) -> PyResult<Call> {
+        Call::on(&self.0, |sandbox| async move {
+            json(&sandbox.changes().dry_run(dry_run).undo().await?)
+        })
+    }
+
+    fn apply_to_branch(&self, name: String, to: Option<PathBuf>) -> PyResult<Call> {
+        Call::on(&self.0, |sandbox| async move {
+            json(&selected(&sandbox, Vec::new(), Vec::new(), to).apply_to_branch(&name).await?)
+        })
+    }
+
+    fn sync(&self, markers: bool) -> PyResult<Call> {
+        Call::on(&self.0, |sandbox| async move {
+            json(&sandbox.changes().markers(markers).sync().await?)
         })
     }
 

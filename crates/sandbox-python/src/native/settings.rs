@@ -103,6 +103,11 @@ impl Settings {
         start_opening(async move { settings.open_existing().await })
     }
 
+    fn open_for_changes(&self) -> PyResult<Call> {
+        let settings = self.0.clone();
+        start_opening(async move { settings.open_for_changes().await })
+    }
+
     fn open_private(&self) -> PyResult<Call> {
         let settings = self.0.clone();
         start_opening(async move { settings.open_private().await })

@@ -100,6 +100,11 @@ class AsyncManager:
             return await wait_in_loop(self._native.remove())
         return await wait_in_loop(self._native.remove_by_id(_arguments.text("id", id)))
 
+    async def unapplied_work(self) -> str | None:
+        """What only the task has of its copy or its mounted repository, which `purge` would lose."""
+        work: str | None = json.loads(await wait_in_loop(self._native.unapplied_work()))
+        return work
+
     async def purge(self) -> bool:
         """As `remove`, and deletes the durable directories, the snapshots and the history too."""
         return await wait_in_loop(self._native.purge())
@@ -130,14 +135,17 @@ class AsyncManager:
         """Deletes a snapshot. Sandboxes that started from it go on."""
         await wait_in_loop(self._native.remove_snapshot(_arguments.text("name", name)))
 
-    async def rollback(self, name: str, *, discard: bool = False) -> builtins.list[Notice]:
+    async def rollback(
+        self, name: str, *, only: str | None = None, discard: bool = False
+    ) -> builtins.list[Notice]:
         """Puts the task back to a snapshot, after saving the present as `before-rollback`.
 
         Its processes end. Open handles go on, and their next result has a notice.
+        `only` puts back one directory, such as `/workspace`, and keeps the rest as it is.
         `discard` saves nothing of the present, for when that cannot be saved.
         """
         name, discard = _arguments.text("name", name), _arguments.switch("discard", discard)
-        call = self._native.rollback(name, discard)
+        call = self._native.rollback(name, _arguments.optional_text("only", only), discard)
         return notices_of(json.loads(await wait_in_loop(call)))
 
     async def fork(
