@@ -43,6 +43,7 @@ pub async fn with_sandbox(
         closed = sandbox.close() => closed.unwrap_or_else(|error| Console::default().remark(format_args!("not cleaned up: {error}"))),
         _ = signals.next() => {}
     }
+    console.notices(&sandbox.take_notices());
     Ok(code)
 }
 

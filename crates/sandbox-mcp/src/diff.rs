@@ -10,7 +10,7 @@ use crate::reply::listing;
 /// The patch of the copy. If that is too long, the files that fit, and then a list of all.
 pub async fn diff(sandbox: &Sandbox) -> Result<String> {
     let (reader, writer) = tokio::io::duplex(64 << 10);
-    let changes = sandbox.changes();
+    let changes = sandbox.changes().unseen_by_user();
     let (changes, (patch, is_whole)) = tokio::join!(changes.diff(writer), files_that_fit(reader));
     let changes = changes?;
     let patch = String::from_utf8_lossy(&patch);

@@ -9,7 +9,7 @@ use sandbox_domain::lifecycle::remove::Removal;
 use sandbox_domain::session::history::PastCommand;
 use sandbox_domain::settings::units::TimeSpan;
 
-/// Lists, stops, removes and reaps sandboxes. Only its snapshots and a change of its rules create or wake the task's sandbox.
+/// Lists, stops, removes and reaps sandboxes. Only its snapshots, a change of its rules and a look for unapplied work create or wake the task's sandbox.
 ///
 /// It comes from [`Settings::manager`](crate::Settings::manager), whose task and profile it acts on.
 #[derive(Clone)]
@@ -84,6 +84,11 @@ impl Manager {
     /// Removes the task's sandbox and forgets its settings and rules. Its durable directories stay. False if there is none.
     pub async fn remove(&self) -> Result<bool> {
         self.task.remove(Removal::KeepDirectories).await
+    }
+
+    /// What only the task has of its copy or its mounted repository, in words. `None` if a [`purge`](Self::purge) would lose none of that.
+    pub async fn unapplied_work(&self) -> Result<Option<String>> {
+        self.task.unapplied_work().await
     }
 
     /// Removes the task's sandbox and deletes its durable directories, snapshots and history. False if there was nothing of any.

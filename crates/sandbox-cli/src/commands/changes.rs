@@ -1,9 +1,10 @@
-//! `diff` and `apply`.
+//! `diff`, `apply` and `sync`.
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use base64::Engine;
+use clap::Args;
 use sandbox::internal::{change_summary, printable};
 use sandbox::{Change, Changes, Result, Sandbox, Settings};
 use serde_json::json;
@@ -13,28 +14,81 @@ use crate::console::Console;
 use crate::stdio::quietly_without_reader;
 use crate::with_sandbox::interruptible;
 
-fn changes_in(sandbox: &Sandbox, paths: Vec<PathBuf>) -> Changes {
-    paths.into_iter().fold(sandbox.changes(), Changes::path)
+/// Which changes a command takes.
+#[derive(Args)]
+struct Selection {
+    /// Leave out what this pattern matches; it is written as in .gitignore
+    #[arg(long, value_name = "PATTERN")]
+    exclude: Vec<String>,
+    /// Use this directory in place of the copied one, as when that has moved
+    #[arg(long, value_name = "DIR")]
+    to: Option<PathBuf>,
+    /// Only these files and directories
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
 }
 
-pub async fn diff(
-    paths: Vec<PathBuf>,
-    from: Option<String>,
+impl Selection {
+    fn of(self, sandbox: &Sandbox) -> Changes {
+        let changes = self.paths.into_iter().fold(sandbox.changes(), Changes::path);
+        let changes = self.exclude.into_iter().fold(changes, Changes::exclude);
+        self.to.into_iter().fold(changes, Changes::to)
+    }
+}
+
+#[derive(Args)]
+pub struct DiffOptions {
+    /// List the files, with the lines added and removed
+    #[arg(long)]
     stat: bool,
-    settings: &Settings,
-    console: &Console,
-) -> Result<u8> {
-    interruptible(settings.open_existing(), console, async |sandbox| {
-        let mut changes = changes_in(sandbox, paths);
-        if let Some(snapshot) = from {
-            changes = changes.since(snapshot);
+    /// Compare with this snapshot instead; PATH is then one directory in the sandbox
+    #[arg(long, value_name = "SNAPSHOT", conflicts_with = "to")]
+    from: Option<String>,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+#[derive(Args)]
+pub struct ApplyOptions {
+    /// Only say what would be written
+    #[arg(long)]
+    dry_run: bool,
+    /// Where lines clash, write conflict markers in place of refusing
+    #[arg(long)]
+    markers: bool,
+    /// Take back the last apply; repeat it for the one before
+    #[arg(long, conflicts_with_all = ["markers", "exclude", "paths"])]
+    undo: bool,
+    /// Write no file, and make this new branch: the sandbox's commits, and one more for what it has not committed
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["undo", "dry_run", "markers", "exclude", "paths"])]
+    branch: Option<String>,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+pub async fn diff(options: DiffOptions, settings: &Settings, console: &Console) -> Result<u8> {
+    let DiffOptions { stat, from, selection } = options;
+    let has_snapshot = from.is_some();
+    let open = async {
+        if has_snapshot {
+            settings.open_existing().await
+        } else {
+            settings.open_for_changes().await
+        }
+    };
+    interruptible(open, console, async |sandbox| {
+        let changes = from.into_iter().fold(selection.of(sandbox), Changes::since);
+        let mut json = json!({});
+        if !has_snapshot {
+            let directory = directory_of(&changes, &mut json).await?;
+            remark(&format!("changes for {directory}"), console);
         }
         if stat {
-            report(&changes.list().await?, json!({}), sandbox, console);
+            report(&changes.list().await?, json, sandbox, console);
         } else if console.json {
             let mut patch = Vec::new();
             let changes = changes.diff(&mut patch).await?;
-            let mut json = json!({ "patch": String::from_utf8_lossy(&patch) });
+            json["patch"] = json!(String::from_utf8_lossy(&patch));
             if std::str::from_utf8(&patch).is_err() {
                 json["patch_base64"] =
                     json!(base64::engine::general_purpose::STANDARD.encode(patch));
@@ -51,25 +105,57 @@ pub async fn diff(
     .await
 }
 
-pub async fn apply(
-    paths: Vec<PathBuf>,
-    dry_run: bool,
-    settings: &Settings,
-    console: &Console,
-) -> Result<u8> {
-    interruptible(settings.open_existing(), console, async |sandbox| {
-        let changes = changes_in(sandbox, paths).dry_run(dry_run).apply().await?;
-        report(&changes, json!({ "dry_run": dry_run }), sandbox, console);
-        if !console.json && (dry_run || changes.is_empty()) {
-            console.remark(if changes.is_empty() {
-                "there is nothing to apply"
-            } else {
-                "this was a dry run, and nothing was written"
-            });
+pub async fn apply(options: ApplyOptions, settings: &Settings, console: &Console) -> Result<u8> {
+    let ApplyOptions { dry_run, markers, undo, branch, selection } = options;
+    interruptible(settings.open_for_changes(), console, async |sandbox| {
+        let changes = selection.of(sandbox).dry_run(dry_run).markers(markers);
+        let mut json = json!({ "dry_run": dry_run });
+        let directory = directory_of(&changes, &mut json).await?;
+        let (written, done) = match &branch {
+            Some(name) => {
+                json["branch"] = json!(name);
+                let done = format!("made the branch {} in", printable(name, false));
+                (changes.apply_to_branch(name).await?, done)
+            }
+            None if undo => (changes.undo().await?, "took the last apply back in".into()),
+            None => (changes.apply().await?, "applied to".into()),
+        };
+        report(&written, json, sandbox, console);
+        if written.is_empty() && branch.is_none() && !undo {
+            remark(&format!("there is nothing to apply to {directory}"), console);
+        } else if dry_run {
+            remark(&format!("this was a dry run, and nothing was written to {directory}"), console);
+        } else {
+            remark(&format!("{done} {directory}"), console);
         }
         Ok(0)
     })
     .await
+}
+
+pub async fn sync(markers: bool, settings: &Settings, console: &Console) -> Result<u8> {
+    interruptible(settings.open_for_changes(), console, async |sandbox| {
+        let changes = sandbox.changes().markers(markers);
+        let mut json = json!({});
+        let directory = directory_of(&changes, &mut json).await?;
+        report(&changes.sync().await?, json, sandbox, console);
+        remark(&format!("the copy is in sync with {directory}"), console);
+        Ok(0)
+    })
+    .await
+}
+
+/// Puts the user's directory in `json`, and gives it as it is shown.
+async fn directory_of(changes: &Changes, json: &mut serde_json::Value) -> Result<String> {
+    let directory = changes.directory().await?;
+    json["directory"] = json!(directory.to_string_lossy());
+    Ok(printable(&directory.to_string_lossy(), false))
+}
+
+fn remark(text: &str, console: &Console) {
+    if !console.json {
+        console.remark(text);
+    }
 }
 
 /// Prints `changes` a line each, or as a field of `json`.

@@ -232,9 +232,12 @@ async fn foreground(
             }
         }
     };
-    let Some(output) = output? else {
+    let Some(mut output) = output? else {
         return Ok(READER_GONE);
     };
+    if signalled.is_none() {
+        output.add_notices(sandbox.changes().lost_at_close().await);
+    }
     print_output(&output, console);
     Ok(signalled.unwrap_or(output.exit_code()))
 }

@@ -15,6 +15,7 @@ mod snapshots;
 
 use std::path::PathBuf;
 
+use changes::{ApplyOptions, DiffOptions};
 use clap::Subcommand;
 use exec::{ById, ExecOptions, SandboxChoice, ShellOptions};
 use images::ImageAction;
@@ -68,25 +69,14 @@ pub enum Action {
         safe_links: bool,
     },
     /// Show what the sandbox has changed in its copy of your directory, as a patch that `git apply` takes
-    Diff {
-        /// List the files, with the lines added and removed
+    Diff(DiffOptions),
+    /// Merge what the sandbox has changed in its copy into your directory
+    Apply(ApplyOptions),
+    /// Merge your later edits and commits into the sandbox's copy
+    Sync {
+        /// Where lines clash, write conflict markers in place of refusing
         #[arg(long)]
-        stat: bool,
-        /// Compare with this snapshot instead; PATH is then one directory in the sandbox
-        #[arg(long, value_name = "SNAPSHOT")]
-        from: Option<String>,
-        /// Only these files and directories
-        #[arg(value_name = "PATH")]
-        paths: Vec<PathBuf>,
-    },
-    /// Write what the sandbox has changed in its copy into your directory
-    Apply {
-        /// Only say what would be written
-        #[arg(long)]
-        dry_run: bool,
-        /// Only these files and directories
-        #[arg(value_name = "PATH")]
-        paths: Vec<PathBuf>,
+        markers: bool,
     },
     /// Save, list and delete the task's snapshots
     #[command(subcommand)]
@@ -96,6 +86,9 @@ pub enum Action {
         /// Save nothing of the present, as when it is too large to be saved. This cannot be undone
         #[arg(long)]
         discard: bool,
+        /// Put back only this directory, such as /workspace, and keep the rest as it is
+        #[arg(long, value_name = "DIR")]
+        only: Option<String>,
         /// The snapshot
         name: String,
     },
@@ -156,7 +149,7 @@ pub enum Action {
         /// Also delete its durable home and workspace, its snapshots and its history
         #[arg(long)]
         purge: bool,
-        /// With --all and --purge, do not ask first
+        /// With --purge, do not ask first, even if unapplied work is lost
         #[arg(short, long)]
         yes: bool,
         /// The sandbox with this name or id, as `ls` gives it; it may be a private one
@@ -210,13 +203,12 @@ pub async fn run(action: Action, settings: &Settings, console: &Console) -> Resu
         Action::Run { from, options } => {
             exec::run(options, SandboxChoice::Private { from }, settings, console).await
         }
-        Action::Diff { stat, from, paths } => {
-            changes::diff(paths, from, stat, settings, console).await
-        }
-        Action::Apply { dry_run, paths } => changes::apply(paths, dry_run, settings, console).await,
+        Action::Diff(options) => changes::diff(options, settings, console).await,
+        Action::Apply(options) => changes::apply(options, settings, console).await,
+        Action::Sync { markers } => changes::sync(markers, settings, console).await,
         Action::Snapshot(action) => snapshots::run(action, settings, console).await,
-        Action::Rollback { name, discard } => {
-            snapshots::rollback(&name, discard, settings, console).await
+        Action::Rollback { name, discard, only } => {
+            snapshots::rollback(&name, discard, only, settings, console).await
         }
         Action::Fork { from, force, new_tasks } => {
             snapshots::fork(from.as_deref(), new_tasks, force, settings, console).await

@@ -4,7 +4,7 @@ use std::io::{IsTerminal, Write};
 
 use clap::Args;
 use sandbox::internal::{for_shell, printable};
-use sandbox::{Error, Handled, Listing, Manager, Result, Settings};
+use sandbox::{Error, ErrorKind, Handled, Listing, Manager, Result, Settings};
 use serde_json::json;
 
 use crate::console::Console;
@@ -40,7 +40,12 @@ impl Operation {
         match self {
             Self::Stop => manager.stop().await,
             Self::Remove => manager.remove().await,
-            Self::Purge { .. } => manager.purge().await,
+            Self::Purge { is_confirmed } => {
+                if !is_confirmed {
+                    confirm_loss(manager).await?;
+                }
+                manager.purge().await
+            }
         }
     }
 
@@ -142,14 +147,35 @@ async fn confirm(manager: &Manager) -> Result<()> {
     if count > MAX_TASKS_NAMED {
         tasks.splice(MAX_TASKS_NAMED.., ["…".into()]);
     }
-    // If the question or the answer is lost, the answer is not yes.
-    let _ = write!(
-        std::io::stderr(),
-        "Delete the sandboxes, durable directories, snapshots and history of {count} tasks ({})? [y/N] ",
+    let question = format!(
+        "Delete the sandboxes, durable directories, unapplied changes, snapshots and history of {count} tasks ({})?",
         tasks.join(", ")
     );
+    if is_answered_yes(&question) { Ok(()) } else { Err(refusal("the answer was not yes")) }
+}
+
+/// Asks on the terminal before a task with unapplied work is purged. With no terminal, that is a conflict.
+async fn confirm_loss(manager: &Manager) -> Result<()> {
+    let loss = match manager.unapplied_work().await {
+        Ok(None) => return Ok(()),
+        Ok(Some(work)) => format!("only the sandbox has {work}"),
+        Err(error) => {
+            format!("the sandbox may have unapplied work, which could not be listed: {error}")
+        }
+    };
+    let question = format!("sandbox: {}\nDelete it all the same?", printable(&loss, false));
+    if std::io::stdin().is_terminal() && is_answered_yes(&question) {
+        return Ok(());
+    }
+    let hint =
+        "keep it with `sandbox apply` or `sandbox apply --branch NAME`, or add --yes to delete it";
+    Err(Error::new(ErrorKind::Conflict, format!("nothing was deleted: {loss}"), hint))
+}
+
+fn is_answered_yes(question: &str) -> bool {
+    // If the question or the answer is lost, the answer is not yes.
+    let _ = write!(std::io::stderr(), "{question} [y/N] ");
     let mut answer = String::new();
     let _ = std::io::stdin().read_line(&mut answer);
-    let is_yes = ["y", "yes"].iter().any(|yes| answer.trim().eq_ignore_ascii_case(yes));
-    if is_yes { Ok(()) } else { Err(refusal("the answer was not yes")) }
+    ["y", "yes"].iter().any(|yes| answer.trim().eq_ignore_ascii_case(yes))
 }

@@ -2,7 +2,7 @@
 
 use clap::Subcommand;
 use sandbox::internal::{for_shell, snapshot_notices, snapshot_row};
-use sandbox::{Result, Settings};
+use sandbox::{Result, Settings, Snapshots};
 use serde_json::json;
 
 use crate::console::Console;
@@ -52,10 +52,12 @@ pub async fn run(action: SnapshotAction, settings: &Settings, console: &Console)
 pub async fn rollback(
     name: &str,
     discard: bool,
+    only: Option<String>,
     settings: &Settings,
     console: &Console,
 ) -> Result<u8> {
-    let notices = settings.manager()?.snapshots().discard(discard).rollback(name).await?;
+    let snapshots = settings.manager()?.snapshots().discard(discard);
+    let notices = only.into_iter().fold(snapshots, Snapshots::only).rollback(name).await?;
     console.result(json!({ "snapshot": name }), &notices, None);
     Ok(0)
 }

@@ -58,7 +58,8 @@ impl Git for SandboxGit<'_> {
             match input {
                 Input::Bytes(bytes) => request.write_all(bytes)?,
                 Input::File(mut file) => {
-                    drop(file.rewind().and_then(|()| io::copy(&mut file, &mut request))?)
+                    file.rewind()?;
+ io::copy(&mut file, &mut request)?;
                 }
             }
             request.end_input()?;

@@ -39,7 +39,10 @@ pub fn change_summary(change: &Change) -> String {
     };
     let lines =
         change.lines().map_or("binary".into(), |(added, removed)| format!("+{added} -{removed}"));
-    format!("{kind:<8}  {lines:<11}  {}", printable(&change.path().to_string_lossy(), false))
+    let shown = |path: &std::path::Path| printable(&path.to_string_lossy(), false);
+    let from = change.moved_from().map(|from| format!("  (moved from {})", shown(from)));
+    let mark = if change.runs_unasked() { "  (your tools may run this unasked)" } else { "" };
+    format!("{kind:<8}  {lines:<11}  {}{}{mark}", shown(change.path()), from.unwrap_or_default())
 }
 
 /// A notice's kind, as JSON spells it, and its message.

@@ -18,6 +18,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use runtime_own::{Provider, Registered};
+use sandbox_core::Task;
 use sandbox_core::{Context, Sandbox};
 use sandbox_domain::diagnostics::hint::Wording;
 use sandbox_domain::mounts::host_paths::PathTrace;
@@ -173,18 +174,25 @@ impl Settings {
     }
 
     /// Attaches to the task's long-lived sandbox, creating or waking it if need be.
+    ///
+    /// If these settings give `copy_cwd`, a copy that exists is [synced](crate::Changes::sync).
     pub async fn open(&self) -> Result<Sandbox> {
-        self.open_for(SandboxKind::LongLived, true).await
+        self.open_with(SandboxKind::LongLived, Task::open).await
     }
 
     /// As [`open`](Self::open), but a task that has had no sandbox is [`NotFound`](crate::ErrorKind::NotFound).
     pub async fn open_existing(&self) -> Result<Sandbox> {
-        self.open_for(SandboxKind::LongLived, false).await
+        self.open_with(SandboxKind::LongLived, Task::open_existing).await
+    }
+
+    /// As [`open_existing`](Self::open_existing). If the task's sandbox was removed, a private one reaches the copy that it left.
+    pub async fn open_for_changes(&self) -> Result<Sandbox> {
+        self.open_with(SandboxKind::LongLived, Task::open_for_changes).await
     }
 
     /// Creates a private sandbox, which is gone once it is closed or dropped or this process ends.
     pub async fn open_private(&self) -> Result<Sandbox> {
-        self.open_for(SandboxKind::Private, true).await
+        self.open_with(SandboxKind::Private, Task::open).await
     }
 
     /// As [`open_private`](Self::open_private), but it starts from a snapshot of the task, and has the task's settings under these.
@@ -204,11 +212,14 @@ impl Settings {
         self
     }
 
-    async fn open_for(&self, kind: SandboxKind, may_create: bool) -> Result<Sandbox> {
+    async fn open_with<F: Future<Output = Result<Sandbox>>>(
+        &self,
+        kind: SandboxKind,
+        open: fn(Task) -> F,
+    ) -> Result<Sandbox> {
         let settings = self.clone();
         let resolved = pipes::without_blocking(move || settings.resolve(kind)).await?;
-        let task = resolved.manager.task.clone();
-        let sandbox = if may_create { task.open().await } else { task.open_existing().await }?;
+        let sandbox = open(resolved.manager.task.clone()).await?;
         if resolved.reaper && self.substitute.is_none() {
             reap_if_due(&resolved.manager, &resolved.host, resolved.helper.as_ref());
         }
