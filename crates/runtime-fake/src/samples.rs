@@ -1,7 +1,8 @@
 //! Plans for the adapters' own tests, which check what each makes of them.
 
 use sandbox_domain::Result;
-use sandbox_domain::mounts::host_paths::{FileId, HostFacts, PathKind, PathLookup, PathTrace};
+use sandbox_domain::mounts::host_facts::HostFacts;
+use sandbox_domain::mounts::host_paths::{FileId, PathKind, PathLookup, PathTrace};
 use sandbox_domain::mounts::volumes::Volume;
 use sandbox_domain::plan::{Plan, PlanInputs, plan};
 use sandbox_domain::runtime::capabilities::{Capabilities, RuntimeTraits};

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 use std::path::Path;
 use std::sync::Arc;
 
-use sandbox_domain::mounts::host_paths::{HostFacts, PathKind, PathUse};
+use sandbox_domain::mounts::host_facts::HostFacts;
+use sandbox_domain::mounts::host_paths::{PathKind, PathUse};
 use sandbox_domain::mounts::layout::{
     ProtectedPaths, mounted_sources, paths_of_survey, paths_to_inspect,
 };

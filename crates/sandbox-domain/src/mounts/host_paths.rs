@@ -4,13 +4,10 @@
 //! sandbox is gone. So the host remembers every such directory, and follows a link beneath one only if it
 //! had followed that very link before any sandbox could have made it.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::worktrees::Worktree;
-use crate::repository::mounted::MountSurvey;
 use crate::{Error, ErrorKind, Result};
 
 /// A file's identity, which tells it from any other that has had its path.
@@ -125,31 +122,5 @@ impl PathTrace {
         let Ok(rest) = self.real.strip_prefix(dir) else { return false };
         let enters_state = self.real.starts_with(state_dir) && !dir.starts_with(state_dir);
         !enters_state && !rest.iter().any(|name| name.eq_ignore_ascii_case(".git"))
-    }
-}
-
-/// What a plan needs to know of the host.
-#[derive(Debug, Clone, Default)]
-pub struct HostFacts {
-    /// The caller's uid and gid, on a platform that has them.
-    pub user: Option<(u32, u32)>,
-    pub state_dir: PathBuf,
-    /// The trace of each path that the plan needs, by the path as it was written.
-    pub paths: BTreeMap<PathBuf, PathTrace>,
-    pub mount_points: Vec<PathBuf>,
-    /// What the mounted current directory's `.git` points at, if that is outside it.
-    pub worktree: Option<Result<Worktree>>,
-    pub survey: MountSurvey,
-    /// The caller's home directory, with no link in its path.
-    pub home: Option<PathBuf>,
-    /// The uid that owns the mounted current directory.
-    pub owner_of_cwd: Option<u32>,
-}
-
-impl HostFacts {
-    /// The resolved paths of those of `named` that are regular files.
-    pub fn regular_files(&self, named: &[PathBuf]) -> impl Iterator<Item = &PathBuf> {
-        let traces = named.iter().filter_map(|file| self.paths.get(file));
-        traces.filter(|trace| trace.kind() == Some(PathKind::File)).map(|trace| &trace.real)
     }
 }

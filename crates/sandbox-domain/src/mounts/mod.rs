@@ -3,6 +3,7 @@
 pub mod binds;
 pub mod directories;
 pub mod engine_paths;
+pub mod host_facts;
 pub mod host_paths;
 pub mod layout;
 pub mod mount;

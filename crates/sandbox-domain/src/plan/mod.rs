@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 
 use crate::mounts::binds::{Bind, BindRole};
 use crate::mounts::directories::{HOME, TMP, WORKSPACE};
-use crate::mounts::host_paths::{HostFacts, PathKind};
+use crate::mounts::host_facts::HostFacts;
+use crate::mounts::host_paths::PathKind;
 use crate::mounts::layout::{Arrangement, Layout, ProtectedPaths, git_variables};
 use crate::mounts::mount::{Mount, MountSource};
 use crate::mounts::volumes::MountTarget;

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use super::table::{MountEntry, MountTable};
 use crate::mounts::binds::{Bind, BindRole};
-use crate::mounts::host_paths::{HostFacts, PathKind};
+use crate::mounts::host_facts::HostFacts;
+use crate::mounts::host_paths::PathKind;
 use crate::state::record::CreationMetadata;
 use crate::{Error, ErrorKind, Notice, NoticeKind};
 

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use super::table::{MountEntry, MountTable};
 use crate::diagnostics::hint;
 use crate::mounts::binds::BindRole;
-use crate::mounts::host_paths::{HostFacts, PathKind, PathTrace};
+use crate::mounts::host_facts::HostFacts;
+use crate::mounts::host_paths::{PathKind, PathTrace};
 use crate::{Error, Notice, NoticeKind, Result};
 
 /// Masks the state directory in every mount that shows it.
