@@ -151,18 +151,22 @@ impl PackedRepository {
             .iter()
             .filter(|(name, _)| !name.is_in(REMOTE_BRANCHES) && !name.is_in(HOST_BRANCHES));
         named.extend(own.map(|(name, id)| (name.clone(), id.clone())));
-        // Such a file is there in plain text, which git must not commit.
-        let (tracked, one_way) = (
-            checkout.tracked()?,
-            listing.files.iter().filter(|file| file.admission == Admission::OneWay),
-        );
-        let unfiltered = one_way.filter(|file| tracked.binary_search(&file.path).is_ok());
-        let unfiltered: Vec<_> = unfiltered.map(|file| checkout.name_of(&file.path)).collect();
+        let tracked = checkout.tracked()?;
+        let admitted_as = |admission| {
+            let files = listing.files.iter().filter(|file| file.admission == admission);
+            let files = files.filter(|file| tracked.binary_search(&file.path).is_ok());
+            files.map(|file| checkout.name_of(&file.path)).collect::<Vec<_>>()
+        };
+        // The first are there in plain text, which git must not commit.
+        let [unfiltered, stored] = [Admission::OneWay, Admission::StoredForm].map(admitted_as);
         seeder.settings(repository.config.for_copy())?;
         seeder.excludes(Vec::new())?;
         seeder.refs(&listed, &named, &[])?;
         seeder.objects(&objects)?;
-        seeder.index(unfiltered.iter().map(Vec::as_slice).collect())?;
+        seeder.index(
+            unfiltered.iter().map(Vec::as_slice).collect(),
+            stored.iter().map(Vec::as_slice).collect(),
+        )?;
         seeder.operation()?;
         seeder.head(&listed.refs.head)?;
         let commit = listed.refs.commit().cloned();

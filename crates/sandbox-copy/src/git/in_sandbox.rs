@@ -59,7 +59,7 @@ impl Git for SandboxGit<'_> {
                 Input::Bytes(bytes) => request.write_all(bytes)?,
                 Input::File(mut file) => {
                     file.rewind()?;
- io::copy(&mut file, &mut request)?;
+                    io::copy(&mut file, &mut request)?;
                 }
             }
             request.end_input()?;

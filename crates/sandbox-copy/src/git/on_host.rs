@@ -134,7 +134,8 @@ impl GitOnHost {
     /// The error for a git that ended with this on its stderr.
     pub fn refusal(&self, reason: &[u8]) -> Error {
         let reason = String::from_utf8_lossy(reason);
-        let message = format!("git failed in {}: {}", self.dir.display(), reason.trim());
+        let message =
+            format!("git failed in {}: {}", self.dir.display(), reason.trim().replace('\n', "; "));
         Error::invalid(message, "if `git status` fails there too, repair the repository")
             .caused_by_text(&reason)
     }

@@ -1,5 +1,6 @@
 //! Writing a sandbox's own git directory, as plain files. So the image needs no git, and gets none of the host's layout.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -161,16 +162,16 @@ impl<W: Write> Seeder<'_, W> {
         }
     }
 
-    /// Writes the index. Git is to leave the tracked files `skipped` alone.
-    pub fn index(&mut self, skipped: Vec<&[u8]>) -> Result<()> {
-        let Repository { location, git, .. } = self.repository;
+    /// Writes the index. Git is to leave the tracked files `skipped` alone, and to forget the host's sizes of those `resized`.
+    pub fn index(&mut self, skipped: Vec<&[u8]>, resized: BTreeSet<&[u8]>) -> Result<()> {
+        let Repository { location, git, config, .. } = self.repository;
         let names = Directory::open(&location.own).and_then(|dir| dir.names());
         for name in names.map_err(|error| failed(&location.own, error))? {
             if name.as_encoded_bytes().starts_with(b"sharedindex.") {
                 self.copy(&location.own, &name.to_string_lossy())?;
             }
         }
-        if skipped.is_empty() {
+        if skipped.is_empty() && resized.is_empty() {
             return self.copy(&location.own, "index");
         }
         let dir = git.temporary_dir()?;
@@ -178,6 +179,10 @@ impl<W: Write> Seeder<'_, W> {
         fs::copy(location.own.join("index"), &index).map_err(in_temporary_dir)?;
         let git = git.clone().with("GIT_INDEX_FILE", index);
         git.read(&["update-index", "--no-split-index"])?;
+        if !resized.is_empty() {
+            let entries = state::read_index(&git)?.entries(|path| resized.contains(path))?;
+            state::write_index(&git, &entries, config.uses_sha256())?;
+        }
         state::skip_worktree(&git, skipped)?;
         self.copy(dir.path(), "index")
     }

@@ -139,7 +139,8 @@ impl Pass<'_> {
             seeder.excludes(self.hidden_patterns())?;
             seeder.refs(&refs, &host.refs.named, &host.stash)?;
             seeder.text(ALTERNATES, format!("../{BORROWED_OBJECTS}\n").as_bytes())?;
-            seeder.index(left_alone.keys().map(InnerPath::as_bytes).collect())?;
+            seeder
+                .index(left_alone.keys().map(InnerPath::as_bytes).collect(), Default::default())?;
             seeder.operation()?;
             seeder.head(&host.refs.head)
         })?;

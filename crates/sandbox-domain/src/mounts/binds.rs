@@ -122,6 +122,9 @@ impl Bind {
         }
         let safe = match now.safe_path(PathUse::Mount, state_dir) {
             Err(error) if self.role == BindRole::Optional => return without(error.message()),
+            Err(_) if self.is_protective() => {
+                return refuse("now leads through a link".into(), "change it back");
+            }
             safe => safe?,
         };
         match (now.kind(), self.kind) {
