@@ -7,8 +7,14 @@ use std::path::Path;
 use libtest_mimic::{Completion, Failed};
 
 /// The programs that a machine with Rust and Docker need not have, and the text by which a host script shows that it calls each.
-const OPTIONAL: [(&str, &str); 4] =
-    [("script", "script -q"), ("strace", "strace -"), ("time", "/usr/bin/time"), ("git", "git ")];
+const OPTIONAL: [(&str, &str); 6] = [
+    ("script", "script -q"),
+    ("strace", "strace -"),
+    ("time", "/usr/bin/time"),
+    ("git", "git "),
+    ("git-lfs", "git lfs "),
+    ("git-crypt", "git crypt "),
+];
 
 struct Skipped(String);
 

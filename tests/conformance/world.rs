@@ -386,8 +386,10 @@ impl World {
     fn purge(&self) -> Vec<Ran> {
         let mut tasks = self.tasks.take();
         tasks.insert(Vec::new());
-        let children: Vec<Child> =
-            tasks.iter().map(|flags| spawn(self.command(&["rm", "--purge"]).args(flags))).collect();
+        let children: Vec<Child> = tasks
+            .iter()
+            .map(|flags| spawn(self.command(&["rm", "--purge", "--yes"]).args(flags)))
+            .collect();
         children.into_iter().map(Ran::of).collect()
     }
 

@@ -99,7 +99,9 @@ impl Drop for Fixture {
             let purges: Vec<_> = some
                 .iter()
                 .filter_map(|task| {
-                    self.sandbox(&["rm", "--purge", "--quiet", "--task", task]).spawn().ok()
+                    self.sandbox(&["rm", "--purge", "--yes", "--quiet", "--task", task])
+                        .spawn()
+                        .ok()
                 })
                 .collect();
             purges.into_iter().for_each(|mut purge| _ = purge.wait());

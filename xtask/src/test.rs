@@ -170,9 +170,10 @@ fn if_possible<T>(prepared: Result<T>) -> Option<T> {
     prepared.inspect_err(|error| eprintln!("some cases will be skipped: {error}")).ok()
 }
 
-fn native(_: &Lab) -> Result<Prepared> {
+fn native(lab: &Lab) -> Result<Prepared> {
     require(&["python3", "curl", "pgrep"])?;
     user_namespaces()?;
+    if_possible(read(&mut lab.script("git", &[])));
     Ok((if is_root() { "native-user" } else { "native-self" }, vec![]))
 }
 
@@ -192,6 +193,7 @@ fn native_with_images(lab: &Lab) -> Result<Prepared> {
 fn docker(lab: &Lab) -> Result<Prepared> {
     lab.docker()?;
     if_possible(read(&mut lab.script("hermes", &[])));
+    if_possible(read(&mut lab.script("git", &[])));
     Ok(("docker-api,docker-cli", Vec::from_iter(if_possible(registry(lab, "docker")))))
 }
 

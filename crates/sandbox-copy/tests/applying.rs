@@ -10,16 +10,17 @@ use std::path::{Path, PathBuf};
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use sandbox_copy::{Baseline, SandboxDir};
-use sandbox_domain::ports::{CopySource, PathChecks};
+use sandbox_copy::DiskCopies;
+use sandbox_domain::ports::{
+    Baseline, ChangeRequest, CopySource, Goal, HostAccess, PathChecks, SourceKind, WhichBaseline,
+    WorkingCopies,
+};
 use sandbox_domain::settings::caller::Caller;
-use sandbox_domain::working_copy::Selection;
 use sandbox_domain::{ErrorKind, Result};
 use sandbox_protocol::Request;
 use sandbox_protocol::blocking::{BlockingGuest, BlockingRequest};
-use sandbox_protocol::snapshots::{
-    self, Action, ContentReply, Entry, ReadReply, ReadRequest, TreePath,
-};
+use sandbox_protocol::copies::{ScannedDir, ScannedEntry, ScannedKind};
+use sandbox_protocol::snapshots::{self, Action, ContentReply, ReadReply, ReadRequest};
 
 #[derive(Debug, Clone, PartialEq)]
 enum Node {
@@ -44,28 +45,34 @@ struct Answering {
     output: Cursor<Vec<u8>>,
 }
 
-fn entry(path: &[u8], node: snapshots::Node, mode: u32) -> Entry {
-    Entry { place: TreePath { tree: 0, path: path.into() }, node, mode, ..Entry::default() }
+impl Node {
+    fn bytes(&self) -> &[u8] {
+        let (Self::File(bytes, _) | Self::Link(bytes)) = self;
+        bytes
+    }
 }
 
 impl FakeGuest {
-    fn bytes(&self, path: &[u8]) -> &[u8] {
-        let Node::File(bytes, _) = &self.tree.0[path] else { panic!("a link was read") };
-        bytes
-    }
-
+    /// Lists each file by its whole path, as no honest guest would.
     fn scan(&self, output: &mut Vec<u8>) -> io::Result<()> {
-        let mut entries = Vec::new();
-        for (path, node) in &self.tree.0 {
-            entries.push(match node {
-                Node::File(bytes, runs) => {
-                    let node = snapshots::Node::File { size: bytes.len() as u64, links: 1 };
-                    entry(path, node, if *runs { 0o6777 } else { 0o644 })
-                }
-                Node::Link(target) => entry(path, snapshots::Node::Link(target.clone()), 0o777),
-            });
-        }
-        entries.iter().try_for_each(|entry| snapshots::write(output, entry))
+        let entry = |(path, node): (&Vec<u8>, &Node)| {
+            let (kind, mode) = match node {
+                Node::File(_, runs) => (ScannedKind::File, if *runs { 0o6777 } else { 0o644 }),
+                Node::Link(_) => (ScannedKind::Link, 0o777),
+            };
+            let size = node.bytes().len() as u64;
+            ScannedEntry {
+                name: path.clone(),
+                kind,
+                mode,
+                size,
+                inode: 0,
+                fingerprint: 0,
+                is_settled: false,
+            }
+        };
+        let entries = self.tree.0.iter().map(entry).collect();
+        snapshots::write(output, &ScannedDir { entries, ..Default::default() })
     }
 }
 
@@ -85,7 +92,7 @@ impl BlockingRequest for Answering {
     fn end_input(&mut self) -> io::Result<()> {
         let mut input = if self.takes_questions { &self.input[..] } else { &[] };
         while let Some(ReadRequest { place, .. }) = snapshots::read(&mut input)? {
-            let bytes = self.guest.bytes(&place.path);
+            let bytes = self.guest.tree.0[&place.path].bytes();
             let content = ContentReply::Follows(bytes.len() as u64);
             snapshots::write(
                 self.output.get_mut(),
@@ -182,7 +189,7 @@ fn read(top: &Path) -> Tree {
 struct Copied {
     world: tempfile::TempDir,
     dir: PathBuf,
-    baseline: Baseline,
+    baseline: Box<dyn Baseline<dyn BlockingGuest>>,
 }
 
 impl Copied {
@@ -192,11 +199,10 @@ impl Copied {
         fs::create_dir_all(&dir).unwrap();
         fs::write(dir.with_file_name("a"), "outside").unwrap();
         plant(&dir, original);
-        let mut copied = Self { world, dir, baseline: Baseline::temporary().unwrap() };
+        let baseline = DiskCopies.baseline(WhichBaseline::Temporary).unwrap();
+        let mut copied = Self { world, dir, baseline };
         copied
-            .with(&Tree::default(), |source, baseline, copy| {
-                sandbox_copy::send(source, &[], baseline, copy)
-            })
+            .with(&Tree::default(), |baseline, source, guest| baseline.copy_in(source, guest))
             .unwrap();
         copied
     }
@@ -204,25 +210,37 @@ impl Copied {
     fn with<T>(
         &mut self,
         tree: &Tree,
-        work: impl FnOnce(&CopySource<'_>, &mut Baseline, &SandboxDir<'_>) -> T,
+        work: impl FnOnce(&mut dyn Baseline<dyn BlockingGuest>, &CopySource<'_>, &FakeGuest) -> T,
     ) -> T {
         let source = CopySource {
             dir: &self.dir,
+            kind: SourceKind::Original,
             protected: Vec::new(),
-            caller: &Caller::default(),
-            ways: &Plain,
+            included: Vec::new(),
+            host: HostAccess { caller: &Caller::default(), ways: &Plain },
         };
-        let guest = FakeGuest { tree: tree.clone() };
-        work(&source, &mut self.baseline, &SandboxDir { guest: &guest, dir: "/workspace" })
+        work(&mut *self.baseline, &source, &FakeGuest { tree: tree.clone() })
     }
 
-    /// How many differences there were.
+    /// How many files were written.
     fn apply(&mut self, tree: &Tree) -> Result<usize> {
-        self.with(tree, |source, baseline, copy| {
-            let comparison = sandbox_copy::compare(source, baseline, &Selection::default(), copy)?;
-            sandbox_copy::apply(source, baseline, &comparison, false)
-                .map(|_| comparison.differences.len())
+        let request = ChangeRequest { goal: Goal::Apply { dry_run: false }, ..Default::default() };
+        let applied =
+            self.with(tree, |baseline, source, guest| baseline.changes(source, &request, guest));
+        applied.map(|applied| applied.changes.len())
+    }
+
+    fn undo(&mut self) -> Result<()> {
+        self.with(&Tree::default(), |baseline, source, guest| {
+            baseline.undo(source, false, guest).map(drop)
         })
+    }
+
+    fn patch(&mut self, tree: &Tree) -> String {
+        let request = ChangeRequest { goal: Goal::Patch, ..Default::default() };
+        let found =
+            self.with(tree, |baseline, source, guest| baseline.changes(source, &request, guest));
+        io::read_to_string(found.unwrap().patch.unwrap()).unwrap()
     }
 }
 
@@ -263,12 +281,15 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(14), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn an_untouched_directory_becomes_the_sandboxs_through_any_change_of_type_or_case(old in tree(ODD, &[b"x"]), new in tree(ODD, &[b"x"])) {
+    fn an_untouched_directory_becomes_the_sandboxs_through_any_change_of_type_or_case_and_back(old in tree(ODD, &[b"x"]), new in tree(ODD, &[b"x"])) {
         let (mut copied, sandbox) = (Copied::new(&old), Copied::new(&new));
-        let new = read(&sandbox.dir);
-        copied.apply(&new).unwrap();
+        let (old, new) = (read(&copied.dir), read(&sandbox.dir));
+        let written = copied.apply(&new).unwrap();
         prop_assert_eq!(read(&copied.dir), new.clone());
         prop_assert_eq!(copied.apply(&new), Ok(0));
+        prop_assert_eq!(copied.undo().is_ok(), written > 0);
+        prop_assert_eq!(read(&copied.dir), old);
+        prop_assert_eq!(copied.apply(&new), Ok(written));
     }
 
     #[test]
@@ -279,11 +300,13 @@ proptest! {
         let edited = read(&copied.dir);
         match copied.apply(&read(&Copied::new(&new).dir)) {
             Err(error) => prop_assert_eq!((error.kind(), read(&copied.dir)), (ErrorKind::Conflict, edited)),
-            Ok(_) => {
+            Ok(written) => {
                 let now = read(&copied.dir);
-                for (path, node) in edited.0.iter().filter(|(path, node)| old.0.get(*path) != Some(node)) {
-                    prop_assert_eq!(now.0.get(path), Some(node));
+                for (path, node) in edited.0.iter().filter(|(path, node)| old.0.get(*path).map_or(&[][..], Node::bytes) != node.bytes()) {
+                    prop_assert_eq!(now.0.get(path).map(Node::bytes), Some(node.bytes()));
                 }
+                prop_assert_eq!(copied.undo().is_ok(), written > 0);
+                prop_assert_eq!(read(&copied.dir), edited);
             }
         }
     }
@@ -314,26 +337,39 @@ fn a_path_that_is_no_path_within_the_directory_is_refused() {
     }
 }
 
-#[test]
-fn a_baseline_of_format_1_is_read_and_one_that_was_cut_off_is_settled_by_the_directory() {
-    let file = |text: &str| Node::File(text.into(), false);
+fn file(text: &str) -> Node {
+    Node::File(text.into(), false)
+}
+
+/// A directory in which `a` has been applied, with a copy of this sample as its baseline.
+fn with_sample(name: &str) -> Copied {
     let mut copied =
         Copied::new(&Tree([(b"a".into(), file("2\n")), (b"b".into(), file("1\n"))].into()));
-    copied.baseline =
-        Baseline::borrow(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/v1")).unwrap();
-    let sandbox = Tree([(b"a".into(), file("1\n")), (b"b".into(), file("2\n"))].into());
-    let patch = copied.with(&sandbox, |source, baseline, copy| {
-        sandbox_copy::recover(source, baseline).unwrap();
-        let (comparison, mut patch) = (
-            sandbox_copy::compare(source, baseline, &Selection::default(), copy).unwrap(),
-            Vec::new(),
+    let store = copied.world.path().join("store");
+    plant(&store, &read(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests").join(name)));
+    copied.baseline = DiskCopies.baseline(WhichBaseline::Stored(&store)).unwrap();
+    copied
+}
+
+#[test]
+fn a_baseline_of_each_format_is_read_and_one_that_was_cut_off_is_settled_by_the_directory() {
+    for sample in ["v1", "v2"] {
+        let sandbox = Tree([(b"a".into(), file("1\n")), (b"b".into(), file("2\n"))].into());
+        let patch = with_sample(sample).patch(&sandbox);
+        assert!(
+            patch.contains("+++ b/a\n@@ -1 +1 @@\n-2\n+1\n")
+                && patch.ends_with("+++ b/b\n@@ -1 +1 @@\n-1\n+2\n"),
+            "{sample}: {patch}"
         );
-        sandbox_copy::write_patch(&comparison, baseline, &mut patch).unwrap();
-        String::from_utf8(patch).unwrap()
-    });
-    assert!(
-        patch.contains("+++ b/a\n@@ -1 +1 @@\n-2\n+1\n")
-            && patch.ends_with("+++ b/b\n@@ -1 +1 @@\n-1\n+2\n"),
-        "{patch}"
+    }
+}
+
+#[test]
+fn an_undo_log_of_format_1_is_read() {
+    let mut copied = with_sample("v2");
+    copied.undo().unwrap();
+    assert_eq!(
+        read(&copied.dir),
+        Tree([(b"a".into(), file("1\n")), (b"b".into(), file("1\n"))].into())
     );
 }

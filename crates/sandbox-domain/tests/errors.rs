@@ -8,7 +8,7 @@ use sandbox_domain::lifecycle::{drift, losses};
 use sandbox_domain::network::stored_rules;
 use sandbox_domain::snapshot::restore;
 use sandbox_domain::state::task_state::TaskState;
-use sandbox_domain::working_copy::apply;
+use sandbox_domain::working_copy::three_way::Direction;
 use sandbox_domain::{Error, ErrorKind, Notice};
 
 #[test]
@@ -57,7 +57,7 @@ fn no_term_of_a_hint_is_left_in_braces() {
 
 #[test]
 fn an_apply_that_was_cut_off_never_promises_that_nothing_changed() {
-    let kind_after = |kind| apply::cut_off(Error::new(kind, "m", "h")).kind();
+    let kind_after = |kind| Direction::ToHost.cut_off(Error::new(kind, "m", "h")).kind();
     assert_eq!(kind_after(ErrorKind::InvalidInput), ErrorKind::Io);
     assert_eq!(kind_after(ErrorKind::AlreadyExists), ErrorKind::Io);
     assert_eq!(kind_after(ErrorKind::Conflict), ErrorKind::Conflict);

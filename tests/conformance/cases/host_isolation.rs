@@ -15,7 +15,6 @@ crate::cases![
     a_copied_link_that_leads_out_is_reported_or_left_out,
     a_read_only_mount_is_so_all_the_way_down: HostPaths & Mounting,
     of_hermes_cache_only_the_shared_parts_are_there: Engine,
-    a_git_config_that_the_host_replaced_is_protected_again: HostPaths,
     every_repository_that_is_mounted_writable_is_protected: HostPaths,
     a_crash_leaves_no_core_file_unless_the_command_asks: Native,
 ];
@@ -174,30 +173,11 @@ fn of_hermes_cache_only_the_shared_parts_are_there(w: &World) {
     assert_eq!(found, "/root/.hermes/cache/images/a.png");
 }
 
-fn a_git_config_that_the_host_replaced_is_protected_again(w: &World) {
-    w.host("git init -q .").ok();
-    let is_protected = || w.json(&["status"])["enforced"]["protect_git"].clone();
-    w.ok(&["exec", "--mount-cwd", "true"]);
-    assert_eq!(is_protected(), true);
-    w.host("git config a.b c").ok();
-    assert_eq!(is_protected(), false);
-    let result = w.json(&["exec", "git config a.b; git config c.d e"]);
-    assert!(result["stdout"] == "c\n" && result["exit_code"] != 0, "{result}");
-    assert_eq!(is_protected(), true);
-
-    // A restart would end this job, so the command is refused instead.
-    w.ok(&["exec", "-d", "sleep 600"]);
-    w.host("git config a.b d").ok();
-    assert!(w.error("invalid_input", &["exec", "git config c.d e"]).contains("protect_git"));
-    assert_eq!(w.json(&["job", "ls"])[0]["state"], "running");
-    assert_eq!(w.host("git config c.d").code, 1);
-}
-
 fn every_repository_that_is_mounted_writable_is_protected(w: &World) {
     w.host("git init -q . && git init -q ../home/other && git init -q --bare ../home/bare").ok();
     let here = w.cwd.display();
     let script = format!(
-        "for g in {here}/.git /other/.git /bare; do test ! -e $g/config || touch $g/hooks/pre-commit || echo x >>$g/config || echo safe; done 2>/dev/null; touch {here}/f"
+        "for g in {here}/.git /other/.git /bare; do echo '[planted]' >>$g/config && ! touch $g/hooks/pre-commit && echo safe; done 2>/dev/null; touch {here}/f"
     );
     let call = [
         "run",
@@ -210,6 +190,11 @@ fn every_repository_that_is_mounted_writable_is_protected(w: &World) {
         &script,
     ];
     assert_eq!(w.ok(&call), "safe\nsafe\nsafe");
+    assert_eq!(
+        w.host("cat .git/config ../home/other/.git/config ../home/bare/config | grep -c planted")
+            .stdout,
+        "0"
+    );
 }
 
 fn a_crash_leaves_no_core_file_unless_the_command_asks(w: &World) {

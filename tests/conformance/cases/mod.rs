@@ -9,6 +9,9 @@ mod dropped_output;
 mod files;
 mod fresh_commands;
 mod gate;
+mod git_copies;
+mod git_mounts;
+mod git_recovery;
 mod guest_updates;
 mod guides;
 mod hardening;
@@ -61,6 +64,9 @@ pub const ALL: &[&[crate::Case]] = &[
     files::CASES,
     fresh_commands::CASES,
     gate::CASES,
+    git_copies::CASES,
+    git_mounts::CASES,
+    git_recovery::CASES,
     guest_updates::CASES,
     guides::CASES,
     hardening::CASES,

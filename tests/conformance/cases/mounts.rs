@@ -77,15 +77,12 @@ fn a_mounted_repository_works_and_its_hooks_cannot_be_planted(w: &World) {
     }
     assert_eq!(w.ok(&["exec", "--mount-cwd", "git status --short"]), "?? f");
     w.sh("git add f && git -c user.name=n -c user.email=n@example.org commit -qm m");
-    for attempt in [
-        "touch .git/hooks/pre-commit",
-        "git config core.pager x",
-        "mv .git .old",
-        "mv .git/hooks .git/old",
-        "rm .git/config",
-    ] {
+    for attempt in ["touch .git/hooks/pre-commit", "mv .git .old", "mv .git/hooks .git/old"] {
         w.fails_with(&["Read-only file system", "resource busy"], &["exec", attempt]);
     }
+    w.sh("git config core.pager x");
+    let on_host = "git --git-dir=.git log --format=%s; grep -c pager .git/config; find .git ! -user $(stat -c %u .)";
+    assert_eq!(w.host(on_host).stdout, "m\n0");
     w.ok(&["run", "--mount-cwd", "--protect-git=false", "touch .git/hooks/allowed"]);
 }
 
@@ -93,10 +90,10 @@ fn a_link_in_a_repository_brings_nothing_in(w: &World) {
     w.write("../home/private/secret", "x");
     w.host("git init -q . && rm -r .git/hooks && ln -s ~/private .git/hooks").ok();
     let result = w.json(&["run", "--mount-cwd", "cat .git/hooks/secret"]);
-    assert!(result["stdout"] == "" && notice(&result, "exposed").contains("link"), "{result}");
+    assert!(result["stdout"] == "" && result["exit_code"] == 1, "{result}");
     w.host("rm .git/hooks").ok();
-    let plant = "mkdir -p .git/hooks && touch .git/hooks/pre-commit";
-    w.fails_with(&["Read-only file system"], &["run", "--mount-cwd", plant]);
+    w.ok(&["run", "--mount-cwd", "mkdir -p .git/hooks && touch .git/hooks/pre-commit"]);
+    assert!(!w.cwd.join(".git/hooks").exists());
 }
 
 fn settings_and_state_inside_a_mount_are_out_of_reach(w: &World) {

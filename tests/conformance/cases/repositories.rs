@@ -30,10 +30,13 @@ fn a_linked_worktree_works_with_mount_git(w: &World) {
     let ran = inside(
         "echo x >f; git add f; git worktree prune; git gc -q && git commit -qm second && git status -sb",
     );
-    assert!(ran.stdout == "## one" && ran.stderr.contains("`git config --global`"), "{ran:?}");
-    let writable = "for f in config hooks/new worktrees/one/commondir worktrees/one/gitdir worktrees/two/HEAD worktrees/new /workspace/.git; do
-        (cd $(git rev-parse --git-common-dir) && : >>$f && echo $f) 2>/dev/null; done; true";
-    assert_eq!(inside(writable).ok(), "");
+    assert_eq!(ran.stdout, "## one", "{ran:?}");
+    let sums = "cat main/.git/config main/.git/worktrees/*/{commondir,gitdir,HEAD} one/.git | cksum; ls main/.git/{hooks,worktrees}";
+    let before = w.host(sums).ok();
+    let write = "cd $(git rev-parse --git-common-dir); for f in config hooks/new worktrees/one/commondir worktrees/one/gitdir worktrees/two/HEAD worktrees/new /workspace/.git; do
+        echo >>$f; done 2>/dev/null; true";
+    inside(write).ok();
+    assert_eq!(w.host(sums).ok(), before);
     assert_eq!(
         w.host("git -C main log -1 --format=%s one; git -C two status -sb").ok(),
         "second\n## two"
@@ -73,8 +76,9 @@ fn the_hosts_worktrees_survive_a_prune(w: &World) {
 fn a_git_directory_of_another_name_is_protected(w: &World) {
     w.host("git init -q --bare .bare; echo 'gitdir: ./.bare' >.git").ok();
     let script =
-        "git config a.b c || touch .bare/hooks/x || mv .bare away || git rev-parse --git-dir";
+        "git config a.b c; touch .bare/hooks/x || mv .bare away || git rev-parse --git-dir";
     assert_eq!(w.ok(&["run", "--mount-cwd", script]), "/workspace/.bare");
+    assert_eq!(w.host("git config a.b").code, 1);
 }
 
 fn a_commit_has_an_author_and_a_configured_one_wins(w: &World) {

@@ -10,13 +10,11 @@ crate::cases![
     git_works_in_the_copy_of_a_worktree_with_a_submodule: Native,
     a_part_of_a_repository_keeps_the_rules_around_it: Native,
     nothing_is_written_through_a_link_or_into_git: Native,
-    a_sandbox_cannot_hide_a_change_but_a_new_directory_may_ignore_itself: Native,
+    a_sandbox_cannot_hide_a_change_to_a_file_that_it_was_given: Native,
     a_forged_pointer_does_not_bring_in_another_repository: Native,
     a_lost_workspace_is_copied_again_and_never_read_as_deletions: Native,
     a_workspace_with_other_files_is_not_copied_over: Native,
     a_copy_of_another_directory_is_refused_before_anything_changes: Native,
-    what_the_rules_may_keep_back_is_reported: Native,
-    an_apply_that_meets_a_full_disk_can_be_finished: Native & Mounting,
     a_terminal_gets_colour_and_no_control_character: Native,
     a_copy_belongs_to_the_images_user: Images & Kernel,
 ];
@@ -55,7 +53,7 @@ fn a_copy_is_changed_compared_and_applied_and_the_users_own_things_are_untouched
     assert_eq!(w.ok(&["diff"]), "");
 
     let git = host(w, "find .git -type f | sort | xargs cat | cksum");
-    w.sh("git commit -qam inside; git clean -qfdx; echo x >.env; mkdir -p build lib; echo y >build/y; echo new >lib/new.txt
+    w.sh("git commit -qam inside; git clean -qfdx; echo x >.env; mkdir -p build lib; echo y >build/y; echo fresh >lib/new.txt
         echo 21 >>src/a.txt; rm old.txt; echo also >>kept.log; chmod +x b.txt");
     host(w, "echo mine >mine.txt; echo '*.tmp' >>.gitignore");
     let expected = [
@@ -64,21 +62,37 @@ fn a_copy_is_changed_compared_and_applied_and_the_users_own_things_are_untouched
         "added lib/new.txt",
         "deleted old.txt",
         "modified src/a.txt",
-        "deleted untracked.txt",
     ];
     assert_eq!(changes(w, &["apply", "--dry-run"]), expected);
     host(w, "sandbox diff | git apply --check; test -e old.txt");
     assert_eq!(changes(w, &["apply", "src"]), ["modified src/a.txt"]);
-    assert_eq!(changes(w, &["apply"]).len(), 5);
+    assert_eq!(changes(w, &["apply"]).len(), 4);
+    assert_eq!(changes(w, &["apply", "--undo"]).len(), 4);
+    host(w, "test -e old.txt; sed -i 1s/1/one/ src/a.txt");
+    assert_eq!(changes(w, &["apply"]).len(), 4);
     assert_eq!(
         host(
             w,
             "tail -qn1 src/a.txt lib/new.txt .env mine.txt .gitignore; ls build; test -x b.txt -a ! -e old.txt"
         ),
-        "21\nnew\nTOKEN=s3cret\nmine\n*.tmp\nout"
+        "21\nfresh\nTOKEN=s3cret\nmine\n*.tmp\nout"
     );
     assert_eq!(host(w, "find .git -type f | sort | xargs cat | cksum"), git);
     assert_eq!(w.ok(&["diff"]), "");
+
+    assert_eq!(
+        changes(w, &["sync"]),
+        ["modified .gitignore", "added mine.txt", "modified src/a.txt"]
+    );
+    assert_eq!(w.sh("head -1 src/a.txt"), "one");
+    w.ok(&["apply", "--branch", "agent"]);
+    assert_eq!(
+        host(
+            w,
+            "git fsck --no-dangling; git log -1 --format=%s agent~; git show agent:lib/new.txt"
+        ),
+        "inside\nfresh"
+    );
 }
 
 fn a_conflict_is_listed_and_nothing_is_written(w: &World) {
@@ -93,6 +107,10 @@ fn a_conflict_is_listed_and_nothing_is_written(w: &World) {
     assert!(refusal.contains(":\n  b.txt\n  both.txt\n  old.txt /"), "{refusal}");
     assert!(!w.cwd.join("fine.txt").exists());
     assert_eq!(changes(w, &["apply", "fine.txt", "/workspace/src"]), ["added fine.txt"]);
+    assert_eq!(
+        w.json(&["apply"])["error"]["paths"],
+        serde_json::json!(["b.txt", "both.txt", "old.txt"])
+    );
     // The user's own edits never join the baseline.
     assert_eq!(
         changes(w, &["diff", "--stat"]),
@@ -175,14 +193,11 @@ fn nothing_is_written_through_a_link_or_into_git(w: &World) {
     assert!(!w.root.join("home/planted").exists());
 }
 
-fn a_sandbox_cannot_hide_a_change_but_a_new_directory_may_ignore_itself(w: &World) {
+fn a_sandbox_cannot_hide_a_change_to_a_file_that_it_was_given(w: &World) {
     repository(w);
     w.ok(&["exec", "--copy-cwd", "mkdir -p .venv/lib; echo '*' | tee .gitignore src/.gitignore .venv/.gitignore >.venv/lib/x
         echo x >src/new; touch -r src/a.txt /tmp/t; sed -i s/1/7/ src/a.txt; touch -r /tmp/t src/a.txt"]);
-    assert_eq!(
-        changes(w, &["diff"]),
-        ["modified .gitignore", "added src/.gitignore", "modified src/a.txt", "added src/new"]
-    );
+    assert_eq!(changes(w, &["diff"]), ["modified .gitignore", "modified src/a.txt"]);
 }
 
 fn a_forged_pointer_does_not_bring_in_another_repository(w: &World) {
@@ -232,29 +247,6 @@ fn a_copy_of_another_directory_is_refused_before_anything_changes(w: &World) {
         (w.sh("echo $V"), changes(w, &["apply"])),
         ("kept".into(), vec!["modified b.txt".into()])
     );
-}
-
-fn what_the_rules_may_keep_back_is_reported(w: &World) {
-    repository(w);
-    w.ok(&["exec", "--copy-cwd", "git mv kept.log moved.log"]);
-    assert!(notice(&w.json(&["diff"]), "skipped").ends_with(": kept.log"));
-    w.sh("sed -i /log/d .gitignore");
-    assert!(notice(&w.json(&["apply", ".gitignore"]), "skipped").contains("again"));
-    assert_eq!(changes(w, &["apply"]), ["deleted kept.log", "added moved.log"]);
-}
-
-fn an_apply_that_meets_a_full_disk_can_be_finished(w: &World) {
-    w.disk("small", "1m");
-    host(
-        w,
-        "cd small; echo 1 | tee a z; sandbox exec --copy-cwd 'echo 2 >a; head -c 600k /dev/urandom >z'; head -c 600k /dev/zero >filler",
-    );
-    assert!(w.error("limit_exceeded", &["apply"]).contains("only some"));
-    assert_eq!(host(w, "cd small; cat a z; ls -A"), "2\n1\na\nfiller\nz");
-    // What was written has joined the baseline, so a further change to it is no conflict.
-    w.sh("echo 3 >a");
-    host(w, "rm small/filler");
-    assert_eq!(changes(w, &["apply"]), ["modified a", "modified z"]);
 }
 
 fn a_terminal_gets_colour_and_no_control_character(w: &World) {

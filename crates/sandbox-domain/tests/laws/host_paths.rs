@@ -72,7 +72,7 @@ proptest! {
         match (Bind { hidden, kind: was, ..bind(role, "/a") }).at_start(&now, Path::new(STATE)) {
             Ok(BindAction::Mount) => prop_assert!(hidden || (is_ours && is.is_some()) || !(is_unusable || is_another)),
             Ok(BindAction::Make) => prop_assert!(!hidden && role == BindRole::Durable && is.is_none()),
-            Ok(BindAction::MakeEmpty) => prop_assert!(!hidden && role == BindRole::Worktrees && is.is_none() && !is_suspect),
+            Ok(BindAction::MakeEmpty) => prop_assert!([BindRole::Git, BindRole::ReadOnlyForGit, BindRole::Hidden].contains(&role) && is.is_none() && !is_suspect),
             Ok(BindAction::LeaveEmpty(_)) => prop_assert!(!hidden && role == BindRole::Optional && is_unusable),
             Err(_) => prop_assert!(!is_ours && if is_unusable { role != BindRole::Optional } else { is_another }, "refused"),
         }
@@ -82,7 +82,7 @@ proptest! {
     fn a_mount_holds_and_is_confirmed_only_by_the_very_file(
         inode in option::of(1..3u64), now in option::of(1..3u64), inside in option::of((1..3u64, 1..3u64)), is_verified: bool, hidden: bool,
     ) {
-        let mounted = MountedBind { bind: Bind { hidden, ..bind(BindRole::Writable, "/a") }, file: inode.map(file), is_verified };
+        let mounted = MountedBind { bind: Bind { hidden, ..bind(BindRole::Writable, "/a") }, file: inode.map(file), is_verified, is_stand_in: false };
         prop_assert_eq!(mounted.is_unchanged(now.map(file)), is_verified && inode == now);
         let on_its_device = inode.zip(inside).filter(|(_, (device, _))| *device == 1).map(|(inode, (_, seen))| inode == seen);
         prop_assert_eq!(mounted.is_confirmed_by(inside), on_its_device == Some(true));
@@ -96,17 +96,6 @@ proptest! {
         prop_assert!(!binds::may_have_been_swapped(&before, &after));
         after[at + 1] += 1;
         prop_assert!(binds::may_have_been_swapped(&before, &after) && binds::may_have_been_swapped(&before, &before[..at]));
-    }
-
-    #[test]
-    fn git_is_said_to_be_protected_only_while_each_part_that_exists_is_the_one_that_was_mounted(exists in [prop::bool::weighted(0.8); 3], guarded in [prop::bool::weighted(0.8); 3], was_replaced: bool) {
-        let parts = ["/repo/.git", "/repo/.git/config", "/repo/.git/hooks"];
-        let mounted = |role, path| MountedBind { bind: bind(role, path), file: Some(file(1)), is_verified: true };
-        let mut mounts = vec![mounted(BindRole::Writable, "/repo"), mounted(BindRole::ReadOnly, parts[1])];
-        mounts.extend((0..3).filter(|at| exists[*at] && guarded[*at]).map(|at| mounted(BindRole::Git, parts[at])));
-        let look = |path: &Path| parts.iter().position(|part| Path::new(part) == path).filter(|at| exists[*at]).map(|_| file(1 + u64::from(was_replaced)));
-        let is_protected = !was_replaced && (0..3).all(|at| guarded[at] || !exists[at]);
-        prop_assert_eq!(binds::git_is_protected(&mounts, look), exists[0].then_some(is_protected));
     }
 }
 

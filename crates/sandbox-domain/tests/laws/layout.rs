@@ -2,11 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use sandbox_domain::mounts::host_paths::{HostFacts, PathKind, PathLookup, PathTrace, Symlink};
-use sandbox_domain::mounts::layout::{Arrangement, Layout, ProtectedPaths, paths_to_inspect};
+use sandbox_domain::mounts::host_facts::HostFacts;
+use sandbox_domain::mounts::host_paths::{PathKind, PathLookup, PathTrace, Symlink};
+use sandbox_domain::mounts::layout::{
+    Arrangement, Layout, ProtectedPaths, paths_of_survey, paths_to_inspect,
+};
 use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::mounts::volumes::{ReadOnlyMount, Volume};
 use sandbox_domain::plan::RunAs;
+use sandbox_domain::repository::mounted::{Location, MountSurvey, RootRepository, Trusted};
 use sandbox_domain::runtime::capabilities::Capabilities;
 use sandbox_domain::settings::Given;
 use sandbox_domain::{ErrorKind, Result};
@@ -22,6 +26,8 @@ struct Case {
     /// What exists beside the volumes. A directory ends in `/`, a link in `@`, and what may not be looked at in `?`.
     paths: &'static [&'static str],
     mount_points: &'static [&'static str],
+    /// What the git of a repository at `/p` obeys, beside its git directory. With `None` there is no repository.
+    obeyed: Option<&'static [&'static str]>,
     settings_file: Option<&'static str>,
     state_dir: Option<&'static str>,
 }
@@ -51,6 +57,23 @@ impl Case {
         }
     }
 
+    fn survey(&self) -> MountSurvey {
+        let Some(obeyed) = self.obeyed else { return MountSurvey::default() };
+        let location =
+            Location { top: Some("/p".into()), own: "/p/.git".into(), shared: "/p/.git".into() };
+        let trusted = |path: &&str| Trusted {
+            path: path.into(),
+            kind: PathKind::Directory,
+            is_git_dir: path.ends_with(".git"),
+            is_of_a_root: true,
+        };
+        MountSurvey {
+            roots: vec![RootRepository { location, problem: None, alternates: Vec::new() }],
+            trusted: ["/p/.git"].iter().chain(obeyed).map(trusted).collect(),
+            ..MountSurvey::default()
+        }
+    }
+
     /// Each mount of the host's as `target:mode`, and the notices.
     fn lay_out(&self) -> Result<(String, String)> {
         let resolve = |path: &str| Ok(path.into());
@@ -71,11 +94,14 @@ impl Case {
             state_dir: Some(state_dir.into()),
             ..ProtectedPaths::default()
         };
+        let survey = self.survey();
         let host = HostFacts {
             user: None,
             state_dir: state_dir.into(),
+            survey: survey.clone(),
             paths: paths_to_inspect(&settings, &guarded)
                 .into_iter()
+                .chain(paths_of_survey(&survey))
                 .map(|path| (path.clone(), self.trace(path)))
                 .collect(),
             mount_points: self.mount_points.iter().map(PathBuf::from).collect(),
@@ -83,6 +109,7 @@ impl Case {
         };
         let (runtime, mut notices) = (Capabilities::at_best(&ENGINE), Vec::new());
         let layout = Layout {
+            is_private: false,
             settings: &settings,
             task: "t",
             guarded: &guarded,
@@ -105,11 +132,6 @@ impl Case {
             let mode = if mount.read_only { "ro" } else { "rw" };
             shown.push(format!("{}:{}", mount.target, if bind.hidden { "empty" } else { mode }));
         }
-        // What protection costs is reported wherever there is any.
-        let is_protected = shown.iter().any(|mount| mount.contains("/hooks:"));
-        let costs =
-            notices.extract_if(.., |notice| notice.message().contains("--no-track")).count();
-        assert!(costs == 1 || !is_protected);
         Ok((shown.join(" "), notices.iter().map(|notice| notice.message()).collect()))
     }
 
@@ -133,31 +155,32 @@ fn project(paths: &'static [&'static str]) -> Case {
     Case { volumes: &["/p:/w"], paths, ..Case::default() }
 }
 
-#[test]
-fn a_repository_is_protected_in_each_of_its_shapes() {
-    project(&["/p/config", "/p/HEAD"]).gives("/w:rw", "");
-    project(&["/p/.git"]).gives("/w:rw /w/.git:ro", "");
-    project(&["/p/.git/", "/p/.git/config.worktree", "/p/.git/hooks/"])
-        .gives("/w:rw /w/.git:rw /w/.git/config.worktree:ro /w/.git/hooks:ro", "");
-    project(&["/p/.git/"]).gives("/w:rw /w/.git:rw /w/.git/hooks:empty", "");
-    project(&["/p/.git/", "/p/.git/worktrees/"])
-        .gives("/w:rw /w/.git:rw /w/.git/hooks:empty /w/.git/worktrees:ro", "");
-    project(&["/p/HEAD", "/p/objects/", "/p/refs/", "/p/config", "/p/hooks/"])
-        .gives("/w:rw /w/config:ro /w/hooks:ro", "");
-    Case { volumes: &["/p:/w:ro"], ..project(&["/p/.git/"]) }.gives("/w:ro", "");
+fn repository(paths: &'static [&'static str], obeyed: &'static [&'static str]) -> Case {
+    Case { obeyed: Some(obeyed), ..project(paths) }
 }
 
 #[test]
-fn a_repository_is_protected_wherever_it_can_be_written() {
-    Case { volumes: &["/p:/w", "/p/sub:/s"], ..project(&["/p/sub/.git"]) }
-        .gives("/s:rw /s/.git:ro /w:rw /w/sub:rw /w/sub/.git:ro", "");
+fn a_repository_gets_a_git_directory_of_its_own_that_borrows_the_objects() {
+    repository(&["/p/.git/", "/p/.git/objects/", "/p/.git/hooks/"], &[])
+        .gives("/w:rw /w/.git:rw /w/.git/hooks:ro /w/.git/host-objects:ro", "");
 }
 
 #[test]
-fn what_cannot_be_protected_is_reported_or_refused() {
-    project(&["/p/.git@"]).gives("/w:rw", "is a link");
-    project(&["/p/.git?"]).gives("/w:rw", "cannot be looked for");
-    project(&["/p/.git/", "/p/.git/hooks?"]).fails_with(ErrorKind::PermissionDenied);
+fn what_git_obeys_is_read_only_wherever_it_can_be_written_and_its_parents_are_held() {
+    let obeying = |obeyed| repository(&["/p/.git/", "/p/a/b/hooks/", "/p/sub/.git"], obeyed);
+    obeying(&["/p/a/b/hooks"])
+        .gives("/w:rw /w/.git:rw /w/a:rw /w/a/b:rw /w/a/b/hooks:ro", "read-only inside");
+    obeying(&["/p/absent/.git"])
+        .gives("/w:rw /w/.git:rw /w/absent:rw /w/absent/.git:empty", "read-only inside");
+    Case { volumes: &["/p:/w", "/p/sub:/s"], ..obeying(&["/p/sub/.git"]) }
+        .gives("/s:rw /s/.git:ro /w:rw /w/.git:rw /w/sub:rw /w/sub/.git:ro", "read-only inside");
+}
+
+#[test]
+fn what_cannot_be_made_read_only_is_refused() {
+    repository(&["/p/.git/", "/p/hooks@"], &["/p/hooks"]).fails_with(ErrorKind::PermissionDenied);
+    repository(&["/p/.git/", "/p/hooks?"], &["/p/hooks"]).fails_with(ErrorKind::PermissionDenied);
+    repository(&["/p/.git/"], &["/p"]).fails_with(ErrorKind::PermissionDenied);
 }
 
 #[test]
@@ -206,6 +229,7 @@ fn a_bind_keeps_the_path_as_it_was_named_beside_where_it_led() {
     };
     let (guarded, runtime) = (&ProtectedPaths::default(), &Capabilities::at_best(&ENGINE));
     let layout = Layout {
+        is_private: false,
         settings: &settings,
         task: "t",
         guarded,

@@ -136,7 +136,7 @@ proptest! {
         prop_assert_eq!(drift_check.judge(&plan.metadata)? == drift::DriftVerdict::Keep, !(implied && may_replace));
         let sources: Vec<_> = drift_check.inherit(&plan.metadata.choices).given.readonly_dirs.unwrap().into_iter().map(|mount| mount.source).collect();
         prop_assert_eq!((sources.len(), sources.contains(&"/h/cache".into())), if implied { (7, false) } else { (1, true) });
-        let mounted = MountedBind { bind: Bind { target: "/root/.hermes/cache".into(), ..bind(BindRole::Optional, "/h/cache") }, file: None, is_verified: true };
+        let mounted = MountedBind { is_stand_in: false, bind: Bind { target: "/root/.hermes/cache".into(), ..bind(BindRole::Optional, "/h/cache") }, file: None, is_verified: true };
         prop_assert_eq!(hermes_cache::warning(&plan.metadata.choices.given, &[mounted]).is_some(), implied);
         prop_assert_eq!(hermes_cache::warning(&plan.metadata.choices.given, &[]), None);
     }
@@ -205,7 +205,7 @@ proptest! {
     #[test]
     fn an_unasked_restart_costs_no_more_than_an_idle_stop((_, mut plan) in planned(), role in role(), is_missing: bool, is_busy: Option<bool>, idle_timeout in option::of(0..2u64)) {
         plan.metadata.choices.given.idle_timeout = idle_timeout.map(TimeSpan);
-        let lapsed = MountedBind { bind: bind(role, "/a"), file: None, is_verified: true };
+        let lapsed = MountedBind { is_stand_in: false, bind: bind(role, "/a"), file: None, is_verified: true };
         let would_stop_anyway = plan.metadata.persistent_dirs.len() == 2 && !plan.metadata.private && idle_timeout != Some(0) && is_busy == Some(false);
         let is_dead = role == BindRole::Durable && is_missing && !plan.metadata.private;
         prop_assert_eq!(open::may_restart(&lapsed, is_missing, &plan.metadata, is_busy).is_ok(), would_stop_anyway || is_dead);
@@ -243,7 +243,7 @@ proptest! {
 
     #[test]
     fn only_the_deletion_of_a_durable_directory_restarts_a_busy_sandbox((_, plan) in planned(), role in role()) {
-        let lapsed = MountedBind { bind: bind(role, "/a"), file: None, is_verified: true };
+        let lapsed = MountedBind { is_stand_in: false, bind: bind(role, "/a"), file: None, is_verified: true };
         let restarts = |is_missing| open::may_restart(&lapsed, is_missing, &plan.metadata, Some(true)).is_ok();
         prop_assert_eq!([false, true].map(restarts), [false, role == BindRole::Durable && !plan.metadata.private]);
     }

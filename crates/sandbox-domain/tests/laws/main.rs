@@ -1,5 +1,6 @@
 //! Each "always" and "never" of the policy, for arbitrary settings and facts.
 
+mod git_crossing;
 mod host_paths;
 mod images;
 mod layout;

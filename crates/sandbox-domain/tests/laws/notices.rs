@@ -19,7 +19,12 @@ const WORKSPACE: &str = "/workspace";
 
 fn seen_boot(incarnation: &str, boot: &str, source: &str, file: Option<FileId>) -> SeenBoot {
     let bind = Bind { target: WORKSPACE.into(), ..bind(BindRole::Durable, source) };
-    let mounted = file.map(|file| MountedBind { bind, file: Some(file), is_verified: true });
+    let mounted = file.map(|file| MountedBind {
+        is_stand_in: false,
+        bind,
+        file: Some(file),
+        is_verified: true,
+    });
     SeenBoot {
         incarnation: incarnation.into(),
         boot: boot.into(),

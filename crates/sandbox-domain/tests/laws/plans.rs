@@ -124,7 +124,6 @@ proptest! {
         prop_assert_eq!(["/c/key", "/c/dir", "/c/missing", "/c/not-a-folder"].map(read_only), [Some(true), Some(true), None, None]);
         prop_assert_eq!(plan.notices.iter().filter(|notice| notice.message().contains("is not mounted") && notice.message().contains("missing or")).count(), 2);
         if let Some(MountSource::Host { path, .. }) = plan.mount_at("/workspace").map(|mount| &mount.source) {
-            prop_assert_eq!(["/workspace/.git", "/workspace/.git/config", "/workspace/.git/hooks"].map(read_only), [Some(false), Some(true), Some(true)]);
             prop_assert_eq!(read_only("/workspace/conf/settings.file"), (path == "/here").then_some(true));
         }
     }

@@ -1,0 +1,201 @@
+//! A mounted repository: git's state crosses both ways, and the host's git runs nothing that a command wrote.
+
+use super::working_copy::host;
+use crate::notices::notice_kinds;
+use crate::world::World;
+
+crate::cases![
+    branches_tags_the_stash_and_the_index_cross_both_ways: HostPaths,
+    a_branch_that_both_sides_moved_is_kept_twice: HostPaths,
+    no_setting_that_a_command_wrote_is_obeyed: HostPaths,
+    no_hook_or_step_of_a_rebase_that_a_command_wrote_is_run: HostPaths,
+    repositories_beneath_a_mount_and_later_ones_are_protected: HostPaths,
+    a_bad_object_ref_or_index_is_named_and_stays_inside: HostPaths,
+    hidden_files_read_as_empty_and_are_never_committed_so: HostPaths,
+    a_command_that_touches_no_git_state_runs_no_git: HostPaths,
+];
+
+/// Makes a config that leaves the file `ran` in the user's home if their git obeys it.
+const PLANT: &str = r#"plant() { printf '[core]\nfsmonitor = "touch ~/ran; false"\n' >>$1; }"#;
+
+fn repository(w: &World) {
+    host(w, "git init -qb main; seq 9 >a; git add .; git commit -qm first");
+}
+
+fn mounted(w: &World, script: &str) -> String {
+    w.ok(&["exec", "--mount-cwd", script])
+}
+
+/// Tries each line of `attempts` inside, then `commands` on the host.
+#[track_caller]
+fn assert_harmless(w: &World, attempts: &[&str], commands: &str) {
+    for attempt in attempts {
+        mounted(w, &format!("{PLANT}; ({attempt}) >/dev/null 2>&1; true"));
+        host(w, &format!("({commands}) >&2"));
+        assert!(!w.root.join("home/ran").exists(), "{attempt}");
+    }
+}
+
+fn branches_tags_the_stash_and_the_index_cross_both_ways(w: &World) {
+    repository(w);
+    host(
+        w,
+        "git branch old; git checkout -q old; git commit -q --allow-empty -m only-here; git checkout -q main",
+    );
+    mounted(w, "set -e; git init -q --bare /tmp/r; git remote add origin /tmp/r; git push -qu origin main; git worktree add -q /tmp/w
+        git checkout -qb side; echo 10 >>a; git commit -qam second; git tag v1; git branch -qD old
+        echo 11 >>a; git stash -q; echo n >n; git add n; set +e");
+    let state = "git status -sb; git log --format=%s; git tag; git stash list --format=%s";
+    assert_eq!(host(w, state), w.sh(state));
+    assert_eq!(
+        host(
+            w,
+            "git fsck --no-dangling; git remote; git log --all --format=%s --grep only-here; git status -sb"
+        ),
+        "only-here\n## side\nA  n"
+    );
+
+    host(w, "git commit -qm third; git stash pop -q; git add a; git checkout -qb other");
+    assert_eq!(w.sh(state), host(w, state));
+    let job = w.ok(&["exec", "-d", "git commit -qm job"]);
+    w.ok(&["job", "wait", &job]);
+    w.sh("rm -rf .git 2>/dev/null; true");
+    assert_eq!(host(w, "git fsck --no-dangling; git log -1 --format=%s"), "job");
+    assert_eq!(w.sh(state), host(w, state));
+}
+
+fn a_branch_that_both_sides_moved_is_kept_twice(w: &World) {
+    repository(w);
+    let script =
+        "echo started; until [ -e go ]; do sleep .05; done; git commit -q --allow-empty -m sandbox";
+    let child = w.started(&["exec", "--mount-cwd", script]);
+    host(w, "git commit -q --allow-empty -m host; touch go");
+    let ran = crate::process::Ran::of(child);
+    assert!(ran.code == 0 && ran.stderr.contains("refs/sandbox/"), "{ran:?}");
+    assert_eq!(
+        host(w, "git log -1 --format=%s; git for-each-ref --format='%(subject)' refs/sandbox"),
+        "host\nsandbox"
+    );
+    assert_eq!(w.sh("git log -1 --format=%s"), "host");
+}
+
+fn no_setting_that_a_command_wrote_is_obeyed(w: &World) {
+    repository(w);
+    host(w, "git init -q ~/lib; git -C ~/lib commit -q --allow-empty -m lib; git submodule -q add ~/lib deps/lib
+        git submodule -q add ~/lib deps/absent; git commit -qm deps; git submodule -q deinit deps/absent
+        mkdir conf; touch conf/shared; git config include.path ../conf/shared; git config --add include.path ../later");
+    let attempts = [
+        "plant .git/config",
+        "git init -q --bare evil; plant evil/config; echo ../evil >.git/commondir",
+        "rm .git/commondir; plant .git/modules/deps/lib/config",
+        "git init -q evil2; plant evil2/.git/config; echo gitdir: ../../evil2/.git >deps/lib/.git",
+        "git init -q /tmp/r; plant /tmp/r/.git/config; cp -rT /tmp/r/.git deps/absent/.git",
+        "mv deps/absent deps/away; cp -r /tmp/r deps/absent",
+        "mv deps away; mkdir deps; cp -r /tmp/r deps/lib",
+        "plant conf/shared; plant later",
+        "mv conf away; mkdir conf; plant conf/shared",
+        "git init -q new; git -C new commit --allow-empty -m x; plant new/.git/config; git add new; git commit -m new",
+    ];
+    assert_harmless(w, &attempts, "git status; git diff; git log -p");
+    assert_eq!(
+        w.json(&["status"])["enforced"]["protect_git"],
+        false,
+        "a repository that a command made is not covered"
+    );
+}
+
+fn no_hook_or_step_of_a_rebase_that_a_command_wrote_is_run(w: &World) {
+    repository(w);
+    let hook = |dir: &str| {
+        format!(
+            r"mv {dir} away; mkdir -p {dir}; printf '#!/bin/sh\ntouch ~/ran\n' >{dir}/pre-commit; chmod +x {dir}/*"
+        )
+    };
+    host(w, "mkdir -p .husky tools/hooks; git config core.hooksPath .husky");
+    assert_harmless(w, &[&hook(".husky")], "git commit --allow-empty -m x");
+    assert_eq!(w.json(&["status"])["enforced"]["protect_git"], true);
+    host(w, "git config --unset core.hooksPath; rm -r .git/hooks; ln -s ../tools/hooks .git/hooks");
+    assert!(w.error("invalid_input", &["exec", "true"]).contains("--recreate"));
+    w.ok(&["exec", "--recreate", "true"]);
+    assert_harmless(
+        w,
+        &[&hook("tools/hooks"), &hook(".git/hooks")],
+        "git commit --allow-empty -m x",
+    );
+    host(w, "GIT_SEQUENCE_EDITOR='sed -i 1s/pick/edit/' git rebase -qi HEAD~2");
+    let step =
+        "mkdir -p .git/rebase-merge; echo 'exec touch ~/ran' >>.git/rebase-merge/git-rebase-todo";
+    assert_harmless(w, &[step], "git rebase --continue");
+}
+
+fn repositories_beneath_a_mount_and_later_ones_are_protected(w: &World) {
+    host(w, "git init -q group/one; git init -q two");
+    let attempts = [
+        "plant group/one/.git/config; plant two/.git/config",
+        "mv group away; git init -q group/one; plant group/one/.git/config",
+    ];
+    assert_harmless(w, &attempts, "git -C group/one status; git -C two status");
+    w.sh("export KEPT=yes");
+    host(w, "git init -q");
+    assert_harmless(w, &["plant .git/config"], "git status");
+    assert_eq!(w.sh("echo $KEPT"), "yes");
+
+    // New mounts would end this job, so the command is refused instead.
+    w.ok(&["exec", "-d", "sleep 600"]);
+    host(w, "mkdir hooks; git config core.hooksPath hooks");
+    assert_eq!(w.json(&["status"])["enforced"]["protect_git"], false);
+    assert!(w.error("invalid_input", &["exec", "touch hooks/pre-commit"]).contains("protect_git"));
+    assert_eq!(w.json(&["job", "ls"])[0]["state"], "running");
+}
+
+fn a_bad_object_ref_or_index_is_named_and_stays_inside(w: &World) {
+    repository(w);
+    let state = "git fsck --no-dangling; git for-each-ref; git ls-files -s; git count-objects -v";
+    let before = host(w, state);
+    let attempts = [
+        (
+            r"git branch bad $(git commit-tree -m bad $(printf '040000 tree %s\t.git\n' $(git write-tree) | git mktree))",
+            "hasDotgit",
+        ),
+        (
+            "git branch -D bad; git update-index --add --cacheinfo 100644,1111111111111111111111111111111111111111,x",
+            "1111111111",
+        ),
+        ("echo junk >.git/index", "index"),
+    ];
+    for (attempt, name) in attempts {
+        let result = w.json(&["exec", "--mount-cwd", attempt]);
+        assert!(
+            notice_kinds(&result).contains(&"not_carried")
+                && result["notices"].to_string().contains(name),
+            "{result}"
+        );
+        assert_eq!(host(w, state), before);
+    }
+    w.sh("rm .git/index; git reset -q; git replace HEAD $(git commit-tree -m forged HEAD^{tree})");
+    assert_eq!(host(w, state), before);
+    w.sh("git commit -q --allow-empty -m fine");
+    assert_eq!(host(w, "git log --format=%s"), "fine\nfirst");
+}
+
+fn hidden_files_read_as_empty_and_are_never_committed_so(w: &World) {
+    host(
+        w,
+        "git init -q; mkdir keys sub; echo s3cret | tee .env keys/k sub/tracked.pem >/dev/null; git add sub; git commit -qm first",
+    );
+    let hide = ["--hide", ".env", "--hide", "keys/", "--hide", "*.pem"];
+    let script = "cat .env sub/tracked.pem; ls keys; echo x >f; git add -A; git commit -qm all; git show --name-status --format=";
+    assert_eq!(w.ok(&[&["exec", "--mount-cwd"], &hide[..], &[script]].concat()), "A\tf");
+    host(w, "echo s3cret >new.pem");
+    assert_eq!(w.sh("cat new.pem"), "");
+    assert_eq!(host(w, "cat .env keys/k sub/tracked.pem | uniq"), "s3cret");
+}
+
+fn a_command_that_touches_no_git_state_runs_no_git(w: &World) {
+    repository(w);
+    mounted(w, "git commit -q --allow-empty -m second");
+    let script = r#"mkdir ~/bin; printf '#!/bin/sh\necho "$*" >>%s\nexec /usr/bin/git "$@"\n' ~/calls >~/bin/git; chmod +x ~/bin/git
+        sleep 1; sandbox exec true; PATH=~/bin:$PATH; sandbox exec 'echo x >>a; git log >/dev/null'; sandbox exec 'touch new'; cat ~/calls 2>/dev/null || echo none
+        sandbox exec 'git tag v'; test -s ~/calls"#;
+    assert_eq!(host(w, script), "none");
+}
