@@ -205,6 +205,11 @@ impl Jail<'_> {
             let filter = seccomp::ignore_chown(ids.inside.1)?;
             script.then("ignore changes of owner", Step::Seccomp(filter));
         }
+        if ids.shifted && description.forbids_set_uid {
+            for filter in seccomp::forbid_set_uid()? {
+                script.then("forbid set-uid files", Step::Seccomp(filter));
+            }
+        }
         // The filter also forbids the new user namespace that would bring capabilities back.
         for filter in seccomp::filters()? {
             script.then("filter system calls", Step::Seccomp(filter));

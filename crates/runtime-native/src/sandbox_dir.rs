@@ -62,6 +62,12 @@ pub struct SandboxDescription {
     /// Its image. With none, it has the host's system directories.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub root: Option<ImageRoot>,
+    /// If root starts it, whether its root is the owner of each directory that is mounted.
+    #[serde(default)]
+    pub acts_as_owner: bool,
+    /// If root starts it, whether no command may make a file set-uid.
+    #[serde(default)]
+    pub forbids_set_uid: bool,
 }
 
 impl SandboxDescription {
@@ -130,6 +136,8 @@ impl SandboxDir {
             limits: plan.limits.clone(),
             network: plan.network,
             root: image,
+            acts_as_owner: plan.runs_commands_as_root(),
+            forbids_set_uid: plan.forbids_set_uid(),
         };
         let draft = root.join(format!(".new-{}", plan.metadata.incarnation));
         let make = || {

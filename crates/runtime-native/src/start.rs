@@ -1,5 +1,6 @@
 //! Starting a sandbox: its cgroups, its socket and log, and then its first process.
 
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
@@ -18,7 +19,7 @@ use crate::limits::limiter::{Limiter, Placement};
 use crate::limits::systemd;
 use crate::sandbox_dir::SandboxDir;
 use crate::setup::child::PausedChild;
-use crate::setup::script::{Access, IdMappedMount};
+use crate::setup::script::{Access, IdMappedMount, Script};
 use crate::setup::step::set_attributes;
 
 /// Starts a sandbox that does not run. `without` are the targets of the mounts to leave out this time.
@@ -64,9 +65,7 @@ pub fn start(dir: &SandboxDir, without: &[String]) -> Result<Started> {
         tracing::debug!(id = description.id, "asking systemd for a scope");
         manager.start_scope(&description.id, child.pid, &description.limits).map_err(no_scope)?;
     }
-    for shifted in &script.shifted {
-        shift(shifted, child.pid)?;
-    }
+    shift_all(&script.shifted, dir, child.pid)?;
     save(Some(child.pid)).map_err(io_failed)?;
     match child.run(&script) {
         Ok(()) => Ok(Started::Running(description.id.clone())),
@@ -93,6 +92,27 @@ fn broken(error: io::Error) -> Result<Started> {
     let error =
         Error::new(ErrorKind::StartFailed, message, "").caused_by_text(&reason).caused_by(error);
     if error.machine_fault().is_some() { Err(error) } else { Ok(Started::Broken(reason)) }
+}
+
+/// Id-maps each mount for the sandbox `pid`. Another user's directory gets a map of its own, from a namespace that is made just for that.
+fn shift_all(mounts: &[IdMappedMount], dir: &SandboxDir, pid: Pid) -> Result<()> {
+    let mut namespaces = BTreeMap::new();
+    for mount in mounts {
+        let found =
+            rustix::fs::fstat(&mount.tree).map_err(|error| failed(&mount.path, error.into()))?;
+        if found.st_uid == 0 || mount.access == Access::Ours || !dir.description.acts_as_owner {
+            shift(mount, pid)?;
+            continue;
+        }
+        let owner = (found.st_uid, found.st_gid);
+        if let Entry::Vacant(entry) = namespaces.entry(owner) {
+            let child =
+                PausedChild::spawn(&mut Script::default(), dir.ids().with_root_as(owner), false);
+            entry.insert(child.map_err(crate::probe::forbidden)?);
+        }
+        shift(mount, namespaces[&owner].pid)?;
+    }
+    Ok(())
 }
 
 /// Id-maps a mount, which then shows the caller's files as the sandbox's own, and stores the sandbox's as the caller's.

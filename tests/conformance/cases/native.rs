@@ -16,6 +16,8 @@ crate::cases![
     what_docker_masks_is_masked_with_an_image_too: Store,
     dangerous_system_calls_are_refused: Native,
     it_is_never_root_on_the_host: Native,
+    started_by_root_it_makes_the_owners_files_and_none_set_uid: Native & Users,
+    started_by_root_it_makes_the_owners_files_with_an_image_too: Store,
     ordinary_tools_work_and_a_toolchain_can_be_brought_in: Native,
     tools_find_their_public_files_and_no_credentials: Native,
     an_archive_of_another_users_files_unpacks: Native,
@@ -123,6 +125,21 @@ fn it_is_never_root_on_the_host(w: &World) {
     if !w.target.has(Need::Users) {
         w.error("unsupported", &["exec", "-u", "nobody", "true"]);
     }
+}
+
+fn started_by_root_it_makes_the_owners_files_and_none_set_uid(w: &World) {
+    for owner in ["4321:4322", "70000:70000"] {
+        w.host(&format!("rm -rf .git *; git init -q; touch old; chown -R {owner} .")).ok();
+        let script = "echo x >>old; mkdir d; cp /bin/true d/f; git add .; git commit -qm x; chmod g+s d; chmod u+s d/f
+            perl -e 'sysopen F, q(made), 65, 04755'; ls";
+        assert_eq!(w.ok(&["run", "--mount-cwd", script]), "d\nold");
+        let found = w.host("find . -printf '%U:%G\n' | sort -u; find . -perm -4000; git --git-dir=.git log --format=%s");
+        assert_eq!(found.ok(), format!("{owner}\nx"));
+    }
+}
+
+fn started_by_root_it_makes_the_owners_files_with_an_image_too(w: &World) {
+    started_by_root_it_makes_the_owners_files_and_none_set_uid(w);
 }
 
 fn ordinary_tools_work_and_a_toolchain_can_be_brought_in(w: &World) {

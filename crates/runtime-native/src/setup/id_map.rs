@@ -25,6 +25,8 @@ pub struct IdMap {
     pub shifted: bool,
     /// The first of the caller's subordinate uids and gids, if those stand for all but the sandbox's root.
     pub subordinate: Option<(u32, u32)>,
+    /// For a mount's map, the uid and gid that change places with root's.
+    owner: (u32, u32),
 }
 
 impl IdMap {
@@ -37,13 +39,21 @@ impl IdMap {
                 count: 1,
                 shifted: false,
                 subordinate: None,
+                owner: (0, 0),
             };
         }
         // Root in a container may itself have only a few ids.
         let has_all =
             fs::read_to_string("/proc/self/uid_map").is_ok_and(|map| map.contains("4294967295"));
         let (first, count) = if has_all { (UNUSED, RANGE) } else { (NOBODY, 1) };
-        Self { inside: (0, 0), outside: (first, first), count, shifted: true, subordinate: None }
+        Self {
+            inside: (0, 0),
+            outside: (first, first),
+            count,
+            shifted: true,
+            subordinate: None,
+            owner: (0, 0),
+        }
     }
 
     /// The map for an image, which has users of its own. For those an ordinary caller lends its subordinate ids, if it has any.
@@ -60,6 +70,11 @@ impl IdMap {
     /// The map for work in a durable directory. Root's sandboxes see those through id-mapped mounts, so their files have the plain ids.
     pub fn unshifted(self) -> Self {
         if self.shifted { Self { outside: (0, 0), ..self } } else { self }
+    }
+
+    /// The map for a mount whose `owner` is to be the sandbox's root.
+    pub fn with_root_as(self, owner: (u32, u32)) -> Self {
+        Self { owner, ..self }
     }
 
     /// A name that differs for two maps that would give an image's files different owners on the host.
@@ -90,8 +105,21 @@ impl IdMap {
         if !self.shifted {
             write("setgroups", "deny".into())?;
         }
-        write("uid_map", format!("{} {} {}", self.inside.0, self.outside.0, self.count))?;
-        write("gid_map", format!("{} {} {}", self.inside.1, self.outside.1, self.count))
+        write("uid_map", self.ranges(self.inside.0, self.outside.0, self.owner.0))?;
+        write("gid_map", self.ranges(self.inside.1, self.outside.1, self.owner.1))
+    }
+
+    /// The lines of a uid or gid map.
+    fn ranges(&self, inside: u32, outside: u32, owner: u32) -> String {
+        if owner == 0 {
+            return format!("{inside} {outside} {}", self.count);
+        }
+        let mut ranges = vec![(owner, 0, 1), (1, 1, owner.min(self.count) - 1)];
+        if owner < self.count {
+            ranges.extend([(0, owner, 1), (owner + 1, owner + 1, self.count - owner - 1)]);
+        }
+        let ranges = ranges.into_iter().filter(|(_, _, count)| *count > 0);
+        ranges.map(|(id, offset, count)| format!("{id} {} {count}\n", outside + offset)).collect()
     }
 }
 

@@ -122,6 +122,49 @@ pub fn ignore_chown(gid: u32) -> io::Result<BpfProgram> {
     compile().map_err(io::Error::other::<BackendError>)
 }
 
+/// The filters under which no file becomes set-uid. A filter cannot see the mode of `openat2`, so programs must fall back from that.
+pub fn forbid_set_uid() -> io::Result<[BpfProgram; 2]> {
+    // Each call, and where its mode is among the arguments. Flags, if it has any, come just before.
+    const CALLS: &[(c_long, u8, bool)] = &[
+        (SYS_fchmod, 1, false),
+        (SYS_fchmodat, 2, false),
+        // fchmodat2
+        (452, 2, false),
+        (SYS_mknodat, 2, false),
+        (SYS_openat, 3, true),
+        #[cfg(target_arch = "x86_64")]
+        (SYS_chmod, 1, false),
+        #[cfg(target_arch = "x86_64")]
+        (SYS_creat, 1, false),
+        #[cfg(target_arch = "x86_64")]
+        (SYS_mknod, 1, false),
+        #[cfg(target_arch = "x86_64")]
+        (SYS_open, 2, true),
+    ];
+    let has = |argument, bits: u32| {
+        let operator = SeccompCmpOp::MaskedEq(bits.into());
+        SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operator, bits.into())
+    };
+    let rules = |at: u8, has_flags: bool| {
+        if !has_flags {
+            return Ok(vec![SeccompRule::new(vec![has(at, S_ISUID)?])?]);
+        }
+        let creates = |flag| SeccompRule::new(vec![has(at - 1, flag as u32)?, has(at, S_ISUID)?]);
+        [O_CREAT, O_TMPFILE].into_iter().map(creates).collect()
+    };
+    let filter = |rules, errno: c_int| {
+        let (action, arch) =
+            (SeccompAction::Errno(errno as u32), std::env::consts::ARCH.try_into()?);
+        BpfProgram::try_from(SeccompFilter::new(rules, SeccompAction::Allow, action, arch)?)
+    };
+    let compile = || {
+        let modes = CALLS.iter().map(|&(call, at, has_flags)| Ok((call, rules(at, has_flags)?)));
+        let modes = modes.collect::<Result<_, BackendError>>()?;
+        Ok([filter(modes, EPERM)?, filter([(SYS_openat2, Vec::new())].into(), ENOSYS)?])
+    };
+    compile().map_err(io::Error::other::<BackendError>)
+}
+
 fn compile() -> Result<[BpfProgram; 2], BackendError> {
     let first_argument =
         |operator, value| SeccompCondition::new(0, SeccompCmpArgLen::Dword, operator, value);

@@ -110,6 +110,22 @@ pub struct Plan {
 }
 
 impl Plan {
+    pub fn runs_commands_as_root(&self) -> bool {
+        matches!(self.run_as, RunAs::Root | RunAs::HostUser { uid: 0, .. })
+            && self.command_user.as_deref().is_none_or(users::is_root)
+    }
+
+    /// Whether a runtime that root starts should keep commands from making a set-uid file, which would give its owner's rights on the host.
+    ///
+    /// Linux cannot forbid that in one mount alone, and an image's packages may have such files. So a mere volume beside an image does not count.
+    pub fn forbids_set_uid(&self) -> bool {
+        let is_writable =
+            |mount: &Mount| matches!(mount.source, MountSource::Host { .. }) && !mount.read_only;
+        self.settings.mount_cwd.dir().is_some()
+            || !self.metadata.repositories.is_empty()
+            || (self.root == Root::HostSystem && self.mounts.iter().any(is_writable))
+    }
+
     /// The image, for a runtime that has nothing else to offer as a root.
     pub fn image(&self) -> Result<(&str, Pull)> {
         match &self.root {
