@@ -2,6 +2,7 @@
 
 mod chart;
 mod footprint;
+mod git;
 mod images;
 mod large_home;
 mod latency;
@@ -125,6 +126,10 @@ pub fn run_snapshots() -> Result {
     snapshots::measure(&Bench::new(true)?).map(print_verdicts)
 }
 
+pub fn run_git() -> Result {
+    git::measure(&Bench::new(true)?).map(print_verdicts)
+}
+
 pub fn run_network() -> Result {
     network::measure(&Bench::new(true)?).map(print_verdicts)
 }
@@ -142,7 +147,9 @@ pub fn run(quick: bool) -> Result {
     print_verdicts(verdicts);
     if !quick {
         std::fs::write(root().join("docs/latency.svg"), chart::draw(&rows))?;
-        for measure in [images::measure, snapshots::measure, network::measure, python::measure] {
+        for measure in
+            [images::measure, snapshots::measure, git::measure, network::measure, python::measure]
+        {
             print_verdicts(measure(&bench)?);
         }
     }

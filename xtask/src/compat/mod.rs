@@ -1,6 +1,7 @@
 //! `cargo xtask compat`: each release's sandboxes, and the examples in the last one's docs, work with today's build.
 
 mod examples;
+mod git;
 mod hardening;
 mod pair;
 mod stored;
@@ -46,10 +47,12 @@ pub fn check(filter: &str) -> Result {
             check("a stopped sandbox", runtime, &|pair| stored::stopped(pair, runtime));
         }
         for runtime in ["native", "docker-api"] {
+            check("a mounted repository", runtime, &git::mount);
             if release == FIRST_RELEASE {
                 check("a swapped link", runtime, &hardening::swapped_link);
             } else {
                 check("a task's own defaults", runtime, &|pair| tasks::defaults(pair, runtime));
+                check("a copy", runtime, &git::copy);
                 check("rules and an env file", runtime, &tasks::rules_and_env_file);
             }
         }
@@ -66,6 +69,11 @@ pub fn check(filter: &str) -> Result {
         }
     }
     report.finish()
+}
+
+pub fn build_last_release(lab: &Lab) -> Result<PathBuf> {
+    let [.., last] = RELEASES;
+    build_release(lab, last)
 }
 
 /// Builds a release's binary, unless that is built already, and puts it in the lab.
