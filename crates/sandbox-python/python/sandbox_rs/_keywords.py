@@ -56,16 +56,19 @@ class Settings(TypedDict, total=False):
     """Mount the current directory at /workspace. Default: false."""
 
     copy_cwd: bool | None
-    """Copy the current directory to /workspace, without what git ignores; `diff` and `apply` bring changes back. Default: false."""
+    """Copy the current directory to /workspace, without what git ignores; `sync`, `diff` and `apply` carry changes. Default: false."""
 
     copy_include: Sequence[str] | None
-    """Files to copy although git ignores them, written as in .gitignore. Default: []."""
+    """Files to copy although git ignores them or they may hold credentials, written as in .gitignore. Default: []."""
 
     mount_git: bool | None
-    """If the mounted current directory is a linked worktree, mount its repository's git directory too. Default: false."""
+    """If the mounted current directory is a linked worktree, give the sandbox its repository too. Default: false."""
 
     protect_git: bool | None
-    """Make the hooks and config of each repository that is a writable mount read-only. Default: true."""
+    """Give the sandbox a git directory of its own in each mounted repository, and make all else that your git would run read-only. Default: true."""
+
+    hide: Sequence[str] | None
+    """Files in a mount that read as empty inside, written as in .gitignore. Default: []."""
 
     credential_files: Sequence[str] | None
     """Files to mount read-only; a missing one is skipped with a notice. Default: []."""

@@ -101,6 +101,11 @@ class Manager:
             return wait_in_thread(self._native.remove())
         return wait_in_thread(self._native.remove_by_id(_arguments.text("id", id)))
 
+    def unapplied_work(self) -> str | None:
+        """What only the task has of its copy or its mounted repository, which `purge` would lose."""
+        work: str | None = json.loads(wait_in_thread(self._native.unapplied_work()))
+        return work
+
     def purge(self) -> bool:
         """As `remove`, and deletes the durable directories, the snapshots and the history too."""
         return wait_in_thread(self._native.purge())
@@ -131,14 +136,17 @@ class Manager:
         """Deletes a snapshot. Sandboxes that started from it go on."""
         wait_in_thread(self._native.remove_snapshot(_arguments.text("name", name)))
 
-    def rollback(self, name: str, *, discard: bool = False) -> builtins.list[Notice]:
+    def rollback(
+        self, name: str, *, only: str | None = None, discard: bool = False
+    ) -> builtins.list[Notice]:
         """Puts the task back to a snapshot, after saving the present as `before-rollback`.
 
         Its processes end. Open handles go on, and their next result has a notice.
+        `only` puts back one directory, such as `/workspace`, and keeps the rest as it is.
         `discard` saves nothing of the present, for when that cannot be saved.
         """
         name, discard = _arguments.text("name", name), _arguments.switch("discard", discard)
-        call = self._native.rollback(name, discard)
+        call = self._native.rollback(name, _arguments.optional_text("only", only), discard)
         return notices_of(json.loads(wait_in_thread(call)))
 
     def fork(

@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from .. import _arguments, _native
@@ -64,6 +64,7 @@ class Sandbox:
         Keywords beat `SANDBOX_` variables, which beat `config`: a TOML file of ours, or Hermes
         Agent's `config.yaml`. With `recreate`, a sandbox that has other settings is replaced.
         `progress` is called on another thread, during a pull or a long copy.
+        A call that gives `copy_cwd` syncs a copy that exists.
         """
         given = native_settings(
             settings,
@@ -92,6 +93,19 @@ class Sandbox:
             settings, task=task, profile=profile, config=config, progress=progress, fake=fake
         )
         return cls._from(given.open_existing())
+
+    @classmethod
+    def open_for_changes(
+        cls,
+        task: str | None = None,
+        *,
+        profile: str | None = None,
+        config: Path | None = None,
+        **settings: Unpack[Settings],
+    ) -> Self:
+        """As `open_existing`. If the sandbox was removed, a private one reaches its copy."""
+        given = native_settings(settings, task=task, profile=profile, config=config)
+        return cls._from(given.open_for_changes())
 
     @classmethod
     def private(
@@ -278,27 +292,70 @@ class Sandbox:
         call = self._handle.native.kill_job(_arguments.text("id", id))
         return build(Job, json.loads(result_of(self._handle, call)))
 
-    def diff(self, *paths: Path, from_snapshot: str | None = None) -> Diff:
-        """Gives what has changed in the copy that `copy_cwd` made, or only in `paths`.
+    def diff(
+        self, *paths: Path, exclude: Sequence[str] = (), from_snapshot: str | None = None
+    ) -> Diff:
+        """Gives what `apply` would change, or only in `paths`.
 
-        With `from_snapshot` it needs no copy, and compares one directory of the sandbox's with that.
+        `exclude` has patterns, as in `.gitignore`. With `from_snapshot` it needs no copy, and
+        compares one directory of the sandbox's with that.
         """
         call = self._handle.native.diff(
             [_arguments.path("paths", path) for path in paths],
+            _arguments.texts("exclude", exclude),
             _arguments.optional_text("from_snapshot", from_snapshot),
         )
-        changes, patch = result_of(self._handle, call)
-        return Diff(changes_of(changes), patch)
+        listed, patch = result_of(self._handle, call)
+        changes, directory = json.loads(listed)
+        return Diff([build(Change, change) for change in changes], patch, directory)
 
-    def apply(self, *paths: Path, dry_run: bool = False) -> list[Change]:
-        """Writes the copy's changes into your directory, and gives those that it wrote.
+    def apply(
+        self,
+        *paths: Path,
+        exclude: Sequence[str] = (),
+        to: Path | None = None,
+        markers: bool = False,
+        dry_run: bool = False,
+    ) -> list[Change]:
+        """Merges the changes of the copy that `copy_cwd` made into your directory, or into `to`.
 
-        If you have changed one of the same files, it raises `ConflictError` and writes nothing.
+        It gives those that it wrote. If you have changed the same lines, it raises `ConflictError`
+        and writes nothing, or with `markers` writes conflict markers.
         """
         call = self._handle.native.apply(
             [_arguments.path("paths", path) for path in paths],
+            _arguments.texts("exclude", exclude),
+            None if to is None else _arguments.host_path("to", to),
+            _arguments.switch("markers", markers),
             _arguments.switch("dry_run", dry_run),
         )
+        return changes_of(result_of(self._handle, call))
+
+    def undo_apply(self, *, dry_run: bool = False) -> list[Change]:
+        """Takes back the last `apply`, and at the next call the one before.
+
+        If you have edited one of its files since, it raises `ConflictError` and writes nothing.
+        """
+        call = self._handle.native.undo_apply(_arguments.switch("dry_run", dry_run))
+        return changes_of(result_of(self._handle, call))
+
+    def apply_to_branch(self, name: str, *, to: Path | None = None) -> list[Change]:
+        """Gives your repository a new branch with the sandbox's work, and touches no file.
+
+        It has the sandbox's commits, and one more for what that has not committed.
+        """
+        call = self._handle.native.apply_to_branch(
+            _arguments.text("name", name), None if to is None else _arguments.host_path("to", to)
+        )
+        return changes_of(result_of(self._handle, call))
+
+    def sync(self, *, markers: bool = False) -> list[Change]:
+        """Merges your later changes into the copy, and fetches your branches as `host/*`.
+
+        It gives the files that it wrote. If the sandbox has changed the same lines, it raises
+        `ConflictError` and writes nothing, or with `markers` writes conflict markers.
+        """
+        call = self._handle.native.sync(_arguments.switch("markers", markers))
         return changes_of(result_of(self._handle, call))
 
     def ports(self) -> list[Port]:
