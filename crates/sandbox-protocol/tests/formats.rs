@@ -36,12 +36,22 @@ fn the_requests_for_copies_and_snapshots_keep_their_spelling() {
     for action in [
         r#""scan_for_diff""#,
         r#""read_for_diff""#,
+        r#""update""#,
         r#"{"save_root_attributes": {"since": -1, "is_overlay": true}}"#,
     ] {
         each_line_is_read_whole::<Request>(&format!(
             r#"{{"op": "trees", "trees": [], "action": {action}}}"#
         ));
     }
+}
+
+#[test]
+fn the_messages_for_git_keep_their_spelling() {
+    each_line_is_read_whole::<Request>(r#"{"op": "git", "arguments": ["status"]}"#);
+    each_line_is_read_whole::<Request>(
+        r#"{"op": "git_fingerprints", "dirs": ["/workspace/.git"]}"#,
+    );
+    each_line_is_read_whole::<Reply>(r#"{"reply": "git_fingerprints", "fingerprints": [1]}"#);
 }
 
 #[test]

@@ -139,9 +139,9 @@ class Change:
     lines_added: int | None
     """`None` for a binary file."""
     lines_removed: int | None
-    moved_from: str | None
+    moved_from: str | None = None
     """For a new file, the deleted one that it was moved from."""
-    runs_unasked: bool
+    runs_unasked: bool = False
     """Whether your tools may run what it says without asking, as with `.envrc` or a hook."""
 
 
@@ -152,7 +152,7 @@ class Diff:
     changes: list[Change]
     patch_bytes: bytes
     """What `git apply` takes."""
-    directory: str | None
+    directory: str | None = None
     """Your directory, which the sandbox has a copy of. `None` for the changes since a snapshot."""
 
     @property

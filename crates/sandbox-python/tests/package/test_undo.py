@@ -1,6 +1,7 @@
 """Snapshots, and working on a copy."""
 
 import asyncio
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -68,3 +69,36 @@ def test_a_private_copy_is_compared_and_applied(world):
             box.apply()
         assert [change.path for change in box.apply(Path("a"))] == ["a"]
     assert Path("a").read_text() + Path("b").read_text() == "2\nmine\n"
+
+
+def test_a_day_of_work_on_a_repository(world):
+    def git(script):
+        script = f'git() {{ command git -c user.name=t -c user.email=t@t "$@"; }}; {script}'
+        return subprocess.check_output(["bash", "-ec", script], text=True)
+
+    git("git init -qb main; seq 20 >a; seq 30 50 >old; git add .; git commit -qm first")
+    task = Manager("a")
+    with Sandbox.open("a", copy_cwd=True) as box:
+        task.save_snapshot("start")
+        box.exec("sed -i 1s/1/one/ a; git mv old new; git commit -qam agent; touch x.tmp").check()
+        git("sed -i 20s/20/twenty/ a; git commit -qam user")
+        assert [change.path for change in box.sync()] == ["a"]
+        diff = box.diff(exclude=["*.tmp"])
+        assert diff.directory == str(Path.cwd())
+        assert [change.moved_from for change in diff.changes] == [None, "old", None]
+        box.apply_to_branch("agent")
+        assert git("git log -1 --format=%s agent~") == "agent\n"
+
+        git("sed -i 1s/1/uno/ a")
+        with pytest.raises(ConflictError, match=r"markers=True") as clash:
+            box.apply()
+        assert clash.value.paths == ["a"]
+        box.apply(markers=True)
+        assert Path("a").read_text().startswith("<<<<<<< host\nuno\n")
+        assert len(box.undo_apply()) == 4
+    task.remove()
+    assert "x.tmp" in task.unapplied_work()
+    with Sandbox.open_for_changes("a") as box:
+        assert [change.path for change in box.apply("x.tmp")] == ["x.tmp"]
+    task.rollback("start", only="/workspace")
+    assert task.unapplied_work() is None
