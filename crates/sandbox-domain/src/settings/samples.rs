@@ -12,9 +12,9 @@ use crate::{Notice, NoticeKind};
 /// The common, file and variable settings that let nothing of the host's in.
 /// `env_file` is only a source for the variables that a task names.
 #[rustfmt::skip]
-const HARMLESS: [&str; 13] = [
-    "allow", "blocked_env", "cwd", "env_file", "image", "layout", "memory", "protect_git", "runtime", "shm_size",
-    "state_dir", "timeout", "tmp_size",
+const HARMLESS: [&str; 14] = [
+    "allow", "blocked_env", "cwd", "env_file", "hide", "image", "layout", "memory", "protect_git", "runtime",
+    "shm_size", "state_dir", "timeout", "tmp_size",
 ];
 
 /// What becomes of one of the user's settings.
