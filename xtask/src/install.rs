@@ -15,7 +15,7 @@ pub fn check() -> Result {
     // Only an earlier run leaves this directory, and the one for packages below.
     let _ = fs::remove_dir_all(&work);
     fs::create_dir_all(work.join("crates"))?;
-    run(install_from_git(&work.join("from-git"), &target_dir()).current_dir(&work))?;
+    run(install_from_git(&work.join("from-git"), &target_dir(), "dev").current_dir(&work))?;
     try_out(&lab, &work.join("from-git"))?;
 
     let _ = fs::remove_dir_all(target_dir().join("package"));
@@ -27,7 +27,7 @@ pub fn check() -> Result {
         run(Command::new("tar").arg("-xmf").arg(package.path()).current_dir(work.join("crates")))?;
     }
     // The unpacked crates stand in for a registry that has them.
-    let mut from_crates = install(&work.join("from-crates"), &target_dir());
+    let mut from_crates = install(&work.join("from-crates"), &target_dir(), "dev");
     from_crates.current_dir(&work);
     for dir in fs::read_dir(work.join("crates"))?.flatten() {
         let dir_name = dir.file_name().to_string_lossy().into_owned();
@@ -66,16 +66,16 @@ fn check_pip(lab: &Lab, venv: &Path) -> Result {
     }
 }
 
-/// `cargo install`, unoptimised, since this checks what is shipped, not the compiler.
-fn install(prefix: &Path, build_dir: &Path) -> Command {
-    let mut command = cargo(&["install", "--debug", "--target-dir"]);
+/// `cargo install`. The profile `dev` will do where what is shipped is checked, and not its speed.
+fn install(prefix: &Path, build_dir: &Path, profile: &str) -> Command {
+    let mut command = cargo(&["install", "--profile", profile, "--target-dir"]);
     command.arg(build_dir).arg("--root").arg(prefix);
     command.env("CARGO_PROFILE_DEV_DEBUG", "false");
     command
 }
 
-pub fn install_from_git(prefix: &Path, build_dir: &Path) -> Command {
-    let mut command = install(prefix, build_dir);
+pub fn install_from_git(prefix: &Path, build_dir: &Path, profile: &str) -> Command {
+    let mut command = install(prefix, build_dir, profile);
     command.args(["--locked", "--git", &format!("file://{}", root().display())]);
     command
 }

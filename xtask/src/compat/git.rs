@@ -17,7 +17,7 @@ pub fn copy(pair: &Pair) -> Result {
     let script = "echo mine >untracked; old exec --copy-cwd 'echo x >applied'; old snapshot save s; old apply >&2
         old exec 'sed -i 1s/1/one/ a; git commit -qam agent; rm untracked'; sed -i 20s/20/twenty/ a; git commit -qam user
         new diff --stat; new apply >&2; sed -n '1p;20p' a; cat untracked; new apply --undo >&2; head -1 a
-        new sync >&2; new exec 'git rebase -q host/main' >&2; new apply --branch agent >&2; git log --format=%s --grep '^[afu]' agent
+        new sync >&2; new exec 'git rebase -q --autostash host/main' >&2; new apply --branch agent >&2; git log --format=%s --grep '^[afu]' agent
         new rollback s; new exec 'cat applied'; new sync >&2; new exec 'tail -1 a'";
     check(
         pair,
