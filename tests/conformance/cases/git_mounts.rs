@@ -12,6 +12,7 @@ crate::cases![
     repositories_beneath_a_mount_and_later_ones_are_protected: HostPaths,
     a_bad_object_ref_or_index_is_named_and_stays_inside: HostPaths,
     hidden_files_read_as_empty_and_are_never_committed_so: HostPaths,
+    a_git_that_a_command_put_on_the_path_is_not_run: HostPaths,
     a_command_that_touches_no_git_state_runs_no_git: HostPaths,
 ];
 
@@ -189,6 +190,15 @@ fn hidden_files_read_as_empty_and_are_never_committed_so(w: &World) {
     host(w, "echo s3cret >new.pem");
     assert_eq!(w.sh("cat new.pem"), "");
     assert_eq!(host(w, "cat .env keys/k sub/tracked.pem | uniq"), "s3cret");
+}
+
+fn a_git_that_a_command_put_on_the_path_is_not_run(w: &World) {
+    repository(w);
+    let script = r#"mkdir -p .venv/bin ~/tools; ln -s $PWD/.venv/bin ~/linked
+        PATH=$PWD/.venv/bin:~/linked:~/tools:.::$PATH sandbox exec --mount-cwd -v ~/tools:/tools '
+            printf "\x23!/bin/sh\ntouch ~/ran\n" | tee git .venv/bin/git >/tools/git; chmod +x git .venv/bin/git /tools/git; git tag v'
+        test ! -e ~/ran; git tag"#;
+    assert_eq!(host(w, script), "v");
 }
 
 fn a_command_that_touches_no_git_state_runs_no_git(w: &World) {

@@ -11,29 +11,24 @@ use std::thread;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
+use sandbox_domain::ports::HostAccess;
 use sandbox_domain::repository::config::Config;
-use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::{Error, Result};
 use tempfile::TempDir;
 
 use super::command::{Git, Input, SAFE_OPTIONS};
 use crate::errors::in_temporary_dir;
 
-/// All that git is told of the caller: where its program and the user's own settings are.
-const VARIABLES: [&str; 6] = [
-    "PATH",
-    "HOME",
-    "XDG_CONFIG_HOME",
-    "GIT_CONFIG_GLOBAL",
-    "GIT_CONFIG_SYSTEM",
-    "GIT_CONFIG_NOSYSTEM",
-];
+/// All that git is told of the caller, beside a `PATH`: where the user's own settings are.
+const VARIABLES: [&str; 5] =
+    ["HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"];
 /// A pipe takes this much at once. More goes through a file, so that git never gets a part of it if we are killed.
 const MAX_PIPED: usize = 512;
 const MAX_REASON: u64 = 2000;
 
 #[derive(Clone)]
 pub struct GitOnHost {
+    program: PathBuf,
     /// Where it runs: the work tree's top, or else the git directory.
     dir: PathBuf,
     variables: Vec<(&'static str, OsString)>,
@@ -42,23 +37,42 @@ pub struct GitOnHost {
     timeout: Option<Duration>,
 }
 
+/// The directories of the caller's `PATH` in which no sandbox could have put a program, as it could in a project's active venv.
+fn trusted_path(host: HostAccess<'_>, project: &Path) -> Vec<PathBuf> {
+    let dirs =
+        std::env::split_paths(host.caller.variable("PATH").unwrap_or("/usr/bin:/bin".as_ref()));
+    let resolved =
+        dirs.filter(|dir| dir.is_absolute()).filter_map(|dir| host.ways.resolve(&dir).ok());
+    let is_trusted = |dir: &PathBuf| {
+        !dir.starts_with(project) && host.ways.could_be_written(&dir.join("git")) == Ok(false)
+    };
+    resolved.filter(is_trusted).collect()
+}
+
 impl GitOnHost {
-    pub fn new(caller: &Caller, git_dir: &Path, top: Option<&Path>) -> Self {
-        let passed =
-            VARIABLES.into_iter().filter_map(|name| Some((name, caller.variable(name)?.into())));
-        let (variables, options) = (passed.collect(), Vec::new());
-        let git = Self {
-            dir: top.unwrap_or(git_dir).into(),
-            variables,
-            options,
-            user: None,
-            timeout: None,
+    pub fn new(host: HostAccess<'_>, git_dir: &Path, top: Option<&Path>) -> Result<Self> {
+        let dir = top.unwrap_or(git_dir);
+        let path = trusted_path(host, dir);
+        let missing = || {
+            let message = format!("the repository {} needs git on this machine", dir.display());
+            Error::unsupported(
+                message,
+                "install git, in a directory of your PATH that no sandbox could write",
+            )
         };
+        let program =
+            path.iter().map(|dir| dir.join("git")).find(|git| git.is_file()).ok_or_else(missing)?;
+        let passed = VARIABLES
+            .into_iter()
+            .filter_map(|name| Some((name, host.caller.variable(name)?.into())));
+        let (variables, options) = (passed.collect(), Vec::new());
+        let git = Self { program, dir: dir.into(), variables, options, user: None, timeout: None };
         let git = git
+            .with("PATH", std::env::join_paths(path).unwrap_or_default())
             .with("GIT_DIR", git_dir)
             .with("GIT_ALLOW_PROTOCOL", "")
             .with("GIT_NO_LAZY_FETCH", "1");
-        top.into_iter().fold(git, |git, top| git.with("GIT_WORK_TREE", top))
+        Ok(top.into_iter().fold(git, |git, top| git.with("GIT_WORK_TREE", top)))
     }
 
     pub fn with(mut self, variable: &'static str, value: impl AsRef<OsStr>) -> Self {
@@ -94,7 +108,7 @@ impl GitOnHost {
     }
 
     /// Root runs it as the owner of `git_dir`, who could not replace root's files there.
-    pub fn as_owner_of(self, git_dir: &Path) -> Self {
+    pub fn run_by_owner_of(self, git_dir: &Path) -> Self {
         let owner = git_dir.metadata().ok().filter(|_| rustix::process::geteuid().is_root());
         let user = owner.map(|owner| (owner.uid(), owner.gid())).filter(|(uid, _)| {
             let is_open =
@@ -117,7 +131,7 @@ impl GitOnHost {
     }
 
     pub fn spawn(&self, arguments: &[&OsStr], stdin: Stdio) -> Result<Child> {
-        let mut command = Command::new("git");
+        let mut command = Command::new(&self.program);
         command.args(SAFE_OPTIONS).args(&self.options).args(arguments).current_dir(&self.dir);
         command.env_clear().envs(self.variables.iter().cloned());
         if let Some((uid, gid)) = self.user {
@@ -126,8 +140,8 @@ impl GitOnHost {
         let child = command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         child.map_err(|error| {
             let message =
-                format!("the repository {} needs git on this machine: {error}", self.dir.display());
-            Error::unsupported(message, "install git").caused_by(error)
+                format!("cannot run {} in {}: {error}", self.program.display(), self.dir.display());
+            Error::unsupported(message, "check that git works there").caused_by(error)
         })
     }
 

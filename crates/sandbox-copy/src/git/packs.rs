@@ -87,7 +87,7 @@ fn store(git: &dyn Git, pack: &File, is_promised: bool) -> Result<()> {
     let arguments: &[&str] = match u32::from_be_bytes(count) {
         0 => return Ok(()),
         _ if is_promised => &["index-pack", "--stdin", "--promisor"],
-        ..MIN_PACKED => &["unpack-objects", "-q"],
+        1..MIN_PACKED => &["unpack-objects", "-q"],
         _ => &["index-pack", "--stdin"],
     };
     git.run(&words(arguments), Input::File(pack), &mut io::sink())

@@ -110,7 +110,7 @@ pub fn alternates(
 /// Reads a repository's config.
 pub fn open(location: Location, host: HostAccess<'_>) -> Result<Repository> {
     let fingerprint = fingerprint_of(&location);
-    let git = GitOnHost::new(host.caller, &location.own, location.top.as_deref());
+    let git = GitOnHost::new(host, &location.own, location.top.as_deref())?;
     let config = read_config(&git, &[])?;
     Ok(Repository { git: git.without_filters(&config)?, location, config, fingerprint })
 }
@@ -124,7 +124,7 @@ fn read_config(git: &GitOnHost, which: &[&OsStr]) -> Result<Config> {
 impl Repository {
     /// Its git, for a call that writes to it.
     pub fn writer(&self) -> GitOnHost {
-        self.git.clone().as_owner_of(&self.location.shared)
+        self.git.clone().run_by_owner_of(&self.location.shared)
     }
 
     /// `git`, reading this repository's objects and writing new ones to `dir`.
