@@ -5,7 +5,7 @@ use std::io::{self, BufRead, Write};
 use crate::Request;
 
 /// A guest to which blocking code can send requests.
-pub trait BlockingGuest {
+pub trait BlockingGuest: Sync {
     fn begin(&self, request: Request) -> io::Result<Box<dyn BlockingRequest>>;
 }
 

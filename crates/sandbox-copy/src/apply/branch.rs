@@ -47,7 +47,7 @@ pub fn branch(
         Error::invalid(message, "apply the files instead")
     })?;
     check_free(&top, name)?;
-    let comparison = super::compare(source, baseline, Some(&mut checkouts), request, copy, &pool)?;
+    let (comparison, _) = super::compare(source, baseline, request, copy, &pool)?;
     // What the user had not committed is left out, unless the sandbox has changed that file.
     let applied = baseline
         .records()

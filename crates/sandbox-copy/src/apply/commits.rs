@@ -86,25 +86,21 @@ fn lacking(checkout: Option<&Checkout>, listing: Option<Vec<u8>>) -> Result<u64>
     Ok((commits.len() - known.map_or(0, |known| known.len().min(commits.len()))) as u64)
 }
 
-/// The notices of the commits that an `apply` leaves in the sandbox.
+/// Lists the commits of the sandbox's HEAD that none of its remote branches has. `None` if its git cannot.
+pub fn list_own(copy: &SandboxDir<'_>) -> Result<Option<Vec<u8>>> {
+    let arguments = ["rev-list", MAX_COUNT, "HEAD", "--not", "--remotes", "--"];
+    if_git_works(SandboxGit::at(copy, None).read(&arguments))
+}
+
+/// The notices of the commits that an `apply` leaves in the sandbox. `own` is from [`list_own`].
 pub fn left_behind(
     checkouts: &mut Checkouts<'_>,
     submodules: &[MovedSubmodule],
-    copy: &SandboxDir<'_>,
+    own: Result<Option<Vec<u8>>>,
 ) -> Result<Vec<Notice>> {
     let mut left = Vec::new();
     if let Some(checkout) = checkouts.at(None)? {
-        let listing = SandboxGit::at(copy, None).read(&[
-            "rev-list",
-            MAX_COUNT,
-            "HEAD",
-            "--not",
-            "--remotes",
-            "--",
-        ]);
-        let count =
-            if_git_works(if_git_works(listing).and_then(|it| lacking(Some(&checkout), it)))?
-                .unwrap_or(0);
+        let count = if_git_works(own.and_then(|own| lacking(Some(&checkout), own)))?.unwrap_or(0);
         left.extend((count > 0).then(|| {
             format!("your .git is as it was, without {} of the sandbox's", count_of_commits(count))
         }));

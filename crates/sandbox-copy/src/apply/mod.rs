@@ -6,6 +6,9 @@ mod plan;
 mod undo;
 mod write;
 
+use std::panic::resume_unwind;
+use std::thread;
+
 use sandbox_domain::Result;
 use sandbox_domain::ports::{ChangeRequest, ChangeSet, CopySource, Goal, SourceKind};
 use sandbox_domain::state::versioned;
@@ -29,21 +32,24 @@ pub use undo::{UndoLog, undo};
 const REVIEW: &str = "review.json";
 const REVIEW_FORMAT: u32 = 1;
 
-/// What the sandbox has changed. With no `checkouts`, the user's directory is gone, and only the sandbox's rules count.
-fn compare(
-    source: &CopySource<'_>,
+/// What the sandbox has changed, and the user's repositories. With none, their directory is gone, and only the sandbox's rules count.
+fn compare<'a>(
+    source: &'a CopySource<'a>,
     baseline: &mut Baseline,
-    mut checkouts: Option<&mut Checkouts<'_>>,
     request: &ChangeRequest,
     copy: &SandboxDir<'_>,
     pool: &Pool,
-) -> Result<Comparison> {
+) -> Result<(Comparison, Option<Checkouts<'a>>)> {
     let (selection, excluded) = (&request.selection, &request.excluded);
     let comparer = Comparer { copy, selection, excluded, protected: &source.protected, pool };
-    comparer.compare(baseline, &mut |paths| match &mut checkouts {
+    let begun = comparer.begin(baseline)?;
+    let mut checkouts =
+        (source.kind != SourceKind::Gone).then(|| Checkouts::new(source, false)).transpose()?;
+    let comparison = comparer.compare(begun, baseline, &mut |paths| match &mut checkouts {
         Some(checkouts) => checkouts.ignored(paths),
         None => Ok(vec![false; paths.len()]),
-    })
+    });
+    Ok((comparison?, checkouts))
 }
 
 /// Finds what `apply` would do, and does it if that is the goal.
@@ -56,10 +62,13 @@ pub fn changes(
 ) -> Result<ChangeSet> {
     let (pool, is_applying) = (Pool::default(), matches!(request.goal, Goal::Apply { .. }));
     let is_writing = request.goal == Goal::Apply { dry_run: false };
-    let mut checkouts =
-        (source.kind != SourceKind::Gone).then(|| Checkouts::new(source, false)).transpose()?;
-    let Comparison { differences, modes, repositories, mut notices, .. } =
-        compare(source, baseline, checkouts.as_mut(), request, copy, &pool)?;
+    let (compared, own_commits) = thread::scope(|scope| {
+        let listing = is_applying.then(|| scope.spawn(|| commits::list_own(copy)));
+        let compared = compare(source, baseline, request, copy, &pool);
+        (compared, listing.map(|it| it.join().unwrap_or_else(|panic| resume_unwind(panic))))
+    });
+    let (Comparison { differences, modes, repositories, mut notices, .. }, mut checkouts) =
+        compared?;
     let review = baseline.store.document::<Review>(REVIEW, REVIEW_FORMAT)?;
     let unseen = review.as_ref().filter(|_| is_writing).map(|review| review.unseen(&differences));
     let new_review =
@@ -76,7 +85,7 @@ pub fn changes(
         report.run_by_git = plan.run_by_git.clone();
         notices.extend(plan.notices.iter().cloned());
         notices.extend(commits::other_branch(checkouts, baseline)?);
-        if is_applying {
+        if let Some(own_commits) = own_commits {
             Direction::ToHost.check(&plan.steps, request.markers, source.dir)?;
             review::check(&plan.steps, &unseen.unwrap_or_default())?;
             notices.extend(
@@ -84,7 +93,7 @@ pub fn changes(
                     .into_iter()
                     .chain(three_way::unmerged(&plan.steps)),
             );
-            notices.extend(commits::left_behind(checkouts, &submodules, copy)?);
+            notices.extend(commits::left_behind(checkouts, &submodules, own_commits)?);
         } else {
             report.submodules = submodules;
         }
@@ -143,8 +152,11 @@ pub fn compare_sandboxes(
         protected: &[],
         pool: &pool,
     };
-    let all =
-        comparer(earlier).compare(&mut baseline, &mut |paths| Ok(vec![false; paths.len()]))?;
+    let all = comparer(earlier).compare(
+        comparer(earlier).begin(&baseline)?,
+        &mut baseline,
+        &mut |paths| Ok(vec![false; paths.len()]),
+    )?;
     let record = |Difference { path, new, .. }| NewRecord {
         path,
         version: new,
@@ -158,7 +170,11 @@ pub fn compare_sandboxes(
     let mut earlier_rules = |paths: &[(&_, bool)]| {
         Ok(paths.iter().map(|(path, is_dir)| all.rules.ignore(path, *is_dir)).collect())
     };
-    let comparison = comparer(later).compare(&mut baseline, &mut earlier_rules)?;
+    let comparison = comparer(later).compare(
+        comparer(later).begin(&baseline)?,
+        &mut baseline,
+        &mut earlier_rules,
+    )?;
     let mut report = Report::new(&pool, commits::uses_sha256(later, &comparison.repositories)?);
     report.submodules = commits::moved_between([earlier, later], &comparison.repositories)?;
     let found = report.describe(&comparison.differences, request.goal == Goal::Patch)?;

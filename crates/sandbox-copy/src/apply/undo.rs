@@ -4,7 +4,6 @@
 //! So it has its own copy of every content that it needs.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::path::PathBuf;
 
 use sandbox_domain::ports::{ChangeSet, CopySource, SourceKind};
@@ -121,7 +120,7 @@ impl UndoLog {
                 };
                 files.insert(path.clone(), file);
             }
-            io::Result::Ok(Part::append(appender, &files.values().collect::<Vec<_>>())?)
+            Part::append(appender, &files.values().collect::<Vec<_>>())
         };
         let files = self.store.append(&contents, add)?;
         document.applies.push(Apply { other_dir, files, is_finished: false });

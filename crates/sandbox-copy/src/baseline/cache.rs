@@ -1,6 +1,5 @@
 //! What the last look at one side found, so that the next need not read its files. Losing it costs only time.
 
-use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -36,7 +35,7 @@ pub struct KnownFiles {
     /// The directories that a scan need not enter.
     pub skipped: Vec<InnerPath>,
     #[serde(skip)]
-    learned: BTreeMap<u64, Known>,
+    learned: Vec<Known>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -74,7 +73,7 @@ impl KnownFiles {
     pub fn learn(&mut self, path: &[u8], entry: &ScannedEntry, version: &FileVersion) {
         let proof = if entry.is_settled { proof(entry, version) } else { 0 };
         let path = fingerprint::of(path);
-        self.learned.insert(path, Known { path, proof, inode: entry.inode });
+        self.learned.push(Known { path, proof, inode: entry.inode });
     }
 
     /// Saves it if it has learned anything, or if `skipped` is another list.
@@ -82,9 +81,10 @@ impl KnownFiles {
         if self.learned.is_empty() && skipped == self.skipped {
             return;
         }
-        self.files.retain(|known| !self.learned.contains_key(&known.path));
-        self.files.extend(self.learned.values());
+        // What was learned last comes first, and so stays.
+        self.files.splice(..0, std::mem::take(&mut self.learned).into_iter().rev());
         self.files.sort_by_key(|known| known.path);
+        self.files.dedup_by_key(|known| known.path);
         save(store, name, &Self { skipped, ..self });
     }
 }

@@ -9,6 +9,7 @@ mod record;
 pub mod store;
 
 use std::io;
+use std::ops::Range;
 
 use sandbox_domain::Result;
 use sandbox_domain::repository::refs::{Head, ObjectId};
@@ -115,7 +116,7 @@ impl Baseline {
     }
 
     pub fn position(&self, path: &[u8]) -> Option<usize> {
-        self.records().binary_search_by(|record| record.path.as_bytes().cmp(path)).ok()
+        self.position_among(0..self.records().len(), path)
     }
 
     pub fn record(&self, path: &InnerPath) -> Option<&Record> {
@@ -127,13 +128,23 @@ impl Baseline {
         Some(pool.note(&self.objects, self.record(path)?.stored.as_ref()?))
     }
 
+    /// The places of the records whose paths start with `prefix`.
+    pub fn places_of(&self, prefix: &[u8]) -> Range<usize> {
+        let start = self.records().partition_point(|record| record.path.as_bytes() < prefix);
+        let rest = &self.records()[start..];
+        start..start + rest.partition_point(|record| record.path.as_bytes().starts_with(prefix))
+    }
+
+    /// As `position`, which is quicker if the record is known to be among `places`.
+    pub fn position_among(&self, places: Range<usize>, path: &[u8]) -> Option<usize> {
+        let found =
+            self.records()[places.clone()].binary_search_by(|it| it.path.as_bytes().cmp(path));
+        found.ok().map(|at| places.start + at)
+    }
+
     /// Whether it has a file anywhere in the directory `dir`.
     pub fn has_beneath(&self, dir: &[u8]) -> bool {
-        let prefix = [dir, b"/"].concat();
-        let start = self.records().partition_point(|record| record.path.as_bytes() < &prefix[..]);
-        let beneath = self.records()[start..].iter();
-        let mut beneath = beneath.take_while(|record| record.path.as_bytes().starts_with(&prefix));
-        beneath.any(|record| record.stored.is_some())
+        self.records()[self.places_of(&[dir, b"/"].concat())].iter().any(|it| it.stored.is_some())
     }
 
     /// It is another after each change to the records.

@@ -12,7 +12,7 @@ use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_fs::scanned_path;
 use sandbox_protocol::copies::{ScannedEntry, ScannedKind};
 
-use super::dir::{MAX_CONTENT, SandboxDir, over_limit};
+use super::dir::{MAX_CONTENT, SandboxDir, Scan, over_limit};
 use super::listing::{Listing, inner_path, too_many};
 use crate::baseline::Baseline;
 use crate::baseline::cache::{self, KnownFiles};
@@ -33,6 +33,9 @@ const MAX_MOVE_CANDIDATES: usize = 10_000;
 
 /// Says whether the other side ignores each path, given whether that is a directory.
 pub type OtherSide<'a> = &'a mut dyn FnMut(&[(&InnerPath, bool)]) -> Result<Vec<bool>>;
+
+/// A deleted file at the place that it was moved to.
+type MovedFile = (Difference, ScannedEntry);
 
 #[derive(Default)]
 pub struct Comparison {
@@ -74,15 +77,30 @@ impl Ignored {
     }
 }
 
+/// A comparison for which the guest is scanning already, while the host gets ready.
+pub struct Begun {
+    known: KnownFiles,
+    scan: Scan,
+}
+
 impl Comparer<'_> {
+    pub fn begin(&self, baseline: &Baseline) -> Result<Begun> {
+        let known: KnownFiles = cache::load(&baseline.store, cache::OF_SANDBOX);
+        Ok(Begun { scan: self.begin_scan(&known.skipped)?, known })
+    }
+
+    fn begin_scan(&self, skipped: &[InnerPath]) -> Result<Scan> {
+        self.copy.begin_scan(&[skipped, self.selection.mounted()].concat())
+    }
+
     pub fn compare(
         &self,
+        Begun { mut known, scan }: Begun,
         baseline: &mut Baseline,
         other_side: OtherSide<'_>,
     ) -> Result<Comparison> {
         let excluded = Patterns::new("a pattern to exclude", self.excluded)?;
-        let mut known: KnownFiles = cache::load(&baseline.store, cache::OF_SANDBOX);
-        let (listing, rules, ignored, skipped) = self.list(baseline, &known, other_side)?;
+        let (listing, rules, ignored, skipped) = self.list(scan, baseline, &known, other_side)?;
         self.check_readable(&listing, baseline, &ignored)?;
         let Listing { is_there, suspects, mut new_files, new_dirs, repositories, .. } = listing;
         new_files.retain(|(path, _)| !ignored.has(path));
@@ -144,14 +162,16 @@ impl Comparer<'_> {
     /// Scans until it has skipped only directories that are ignored. Also gives those for the next scan to skip.
     fn list(
         &self,
+        first: Scan,
         baseline: &mut Baseline,
         known: &KnownFiles,
         other_side: OtherSide<'_>,
     ) -> Result<(Listing, IgnoreFiles, Ignored, Vec<InnerPath>)> {
         let (mounted, mut skipped) = (self.selection.mounted(), known.skipped.clone());
+        let mut first = Some(first);
+        baseline.load()?;
         for _ in 0..MAX_SCANS {
-            let scan = self.copy.begin_scan(&[&skipped, mounted].concat())?;
-            baseline.load()?;
+            let scan = first.take().map_or_else(|| self.begin_scan(&skipped), Ok)?;
             let listing = Listing::read(scan, baseline, known, mounted)?;
             let rules = self.read_rules(&listing, baseline)?;
             let ignored = self.ignored(&listing, baseline, &rules, other_side)?;
@@ -357,7 +377,7 @@ impl Comparer<'_> {
         baseline: &Baseline,
         known: &KnownFiles,
         may_be: &dyn Fn(&InnerPath) -> bool,
-    ) -> Result<(Vec<(Difference, ScannedEntry)>, Vec<InnerPath>)> {
+    ) -> Result<(Vec<MovedFile>, Vec<InnerPath>)> {
         let added: BTreeSet<_> =
             differences.iter().filter_map(|one| Some(one.new?.digest)).collect();
         let mut deleted = BTreeMap::<u64, Vec<_>>::new();

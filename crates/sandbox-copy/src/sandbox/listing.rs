@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use sandbox_domain::working_copy::InnerPath;
+use sandbox_domain::working_copy::{FileVersion, InnerPath};
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_fs::tree::MAX_DEPTH;
 use sandbox_protocol::copies::{ScannedDir, ScannedEntry, ScannedKind};
@@ -80,7 +80,7 @@ impl Listing {
         }
         let mut path = dir.path;
         path.extend(here.as_ref().map(|_| b'/'));
-        let start = path.len();
+        let (start, places) = (path.len(), baseline.places_of(&path));
         for mut entry in dir.entries {
             path.truncate(start);
             path.append(&mut entry.name);
@@ -90,7 +90,13 @@ impl Listing {
             }
             match entry.kind {
                 ScannedKind::File | ScannedKind::Link => {
-                    self.add_file(&path, entry, baseline, known)?
+                    let at = baseline.position_among(places.clone(), &path);
+                    self.add_file(
+                        &path,
+                        entry,
+                        at.and_then(|at| Some((at, baseline.records()[at].version()?))),
+                        known,
+                    )?
                 }
                 ScannedKind::Directory | ScannedKind::Skipped => {
                     let was_skipped = entry.kind == ScannedKind::Skipped;
@@ -112,15 +118,14 @@ impl Listing {
         Ok(())
     }
 
+    /// `old` is the place of the baseline's record for it, and the version there.
     fn add_file(
         &mut self,
         path: &[u8],
         entry: ScannedEntry,
-        baseline: &Baseline,
+        old: Option<(usize, FileVersion)>,
         known: &KnownFiles,
     ) -> Result<()> {
-        let old =
-            baseline.position(path).and_then(|at| Some((at, baseline.records()[at].version()?)));
         if let Some((at, old)) = old {
             let is_unchanged = old.kind == kind_of(&entry) && known.has(path, &entry, &old);
             if !std::mem::replace(&mut self.is_there[at], true) && !is_unchanged {

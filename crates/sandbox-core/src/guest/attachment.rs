@@ -99,10 +99,17 @@ impl Attachment {
     /// What is remembered of this boot's mounts.
     pub fn watch(&self, context: &Context) -> Result<MountWatch> {
         if self.record.metadata.private {
-            return Ok(self.memory.lock().unwrap_or_else(PoisonError::into_inner).watch.clone());
+            return Ok(self.last_watch());
         }
         let stored = records::load_state(context)?.watch;
-        Ok(stored.filter(|watch| watch.boot == self.seen.boot).unwrap_or_default())
+        let watch = stored.filter(|watch| watch.boot == self.seen.boot).unwrap_or_default();
+        self.memory.lock().unwrap_or_else(PoisonError::into_inner).watch.clone_from(&watch);
+        Ok(watch)
+    }
+
+    /// What [`watch`](Self::watch) last gave. Another caller may have changed it since.
+    pub fn last_watch(&self) -> MountWatch {
+        self.memory.lock().unwrap_or_else(PoisonError::into_inner).watch.clone()
     }
 
     /// If the change cannot be stored, the next command only looks again.

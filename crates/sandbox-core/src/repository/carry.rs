@@ -31,18 +31,15 @@ fn fingerprint_as_stored(context: &Context, repository: &MountedRepository) -> u
     context.repositories.fingerprint(repository.stored_at.as_deref().as_slice())
 }
 
-/// Whether the host can see by itself that a side has changed since the two last agreed.
-pub fn may_have_changed(
+/// Whether the host's side has changed since the two last agreed.
+pub fn has_changed_on_host(
     context: &Context,
     metadata: &CreationMetadata,
     watch: &MountWatch,
 ) -> bool {
-    let has_changed = |(repository, agreed): (_, &Fingerprints)| {
-        fingerprint_on_host(context, repository) != agreed.host
-            || fingerprint_as_stored(context, repository) != agreed.stored
-    };
+    let mut both = metadata.repositories.iter().zip(&watch.agreed);
     watch.agreed.len() != metadata.repositories.len()
-        || metadata.repositories.iter().zip(&watch.agreed).any(has_changed)
+        || both.any(|(repository, agreed)| fingerprint_on_host(context, repository) != agreed.host)
 }
 
 /// Whether a command has changed a git directory of the sandbox's since it was last carried.

@@ -37,7 +37,7 @@ pub async fn before_command(
     }
     let (metadata, mounted) = (&attachment.record.metadata, &attachment.seen.mounted);
     let mut watch = attachment.watch(context)?;
-    if carry::may_have_changed(context, metadata, &watch) {
+    if carry::has_changed_on_host(context, metadata, &watch) {
         notices.extend(carry::carry(context, attachment).await);
         watch = attachment.watch(context)?;
     }
@@ -105,9 +105,17 @@ pub async fn after_command(
     if !is_watched(attachment) {
         return Vec::new();
     }
-    let (watch, mut notices) = (attachment.watch(context).unwrap_or_default(), Vec::new());
     let dirs = protection::dirs_of(context, &attachment.record.metadata, &attachment.seen.mounted);
     let tops = context.repositories.fingerprint_of_tops(&dirs);
+    let count = attachment.record.metadata.repositories.len();
+    let is_agreed = |watch: &MountWatch| {
+        watch.agreed.len() == count && watch.agreed.iter().map(|it| &it.sandbox).eq(fingerprints)
+    };
+    let last = attachment.last_watch();
+    if tops == last.tops && is_agreed(&last) {
+        return Vec::new();
+    }
+    let (watch, mut notices) = (attachment.watch(context).unwrap_or_default(), Vec::new());
     // If this fails, the next command looks again.
     if tops != watch.tops
         && let Ok([git_dirs, hidden]) = appeared(context, attachment, &watch)
@@ -122,10 +130,7 @@ pub async fn after_command(
             watch.tolerated.extend(git_dirs.iter().chain(&hidden).cloned());
         });
     }
-    let count = attachment.record.metadata.repositories.len();
-    if watch.agreed.len() != count
-        || !watch.agreed.iter().map(|agreed| &agreed.sandbox).eq(fingerprints)
-    {
+    if !is_agreed(&watch) {
         notices.extend(carry::carry(context, attachment).await);
     }
     notices
