@@ -67,7 +67,8 @@ const LEFT_OUT: [(&str, &[&[&str]]); 7] = [
     (
         "native-image",
         &[
-            &["dropped_output", "gate", "token_leaks"],
+            ON_ANY_RUNTIME,
+            &["token_leaks", "terminal", "ports"],
             &[
                 "load",
                 "transient_errors",
@@ -84,7 +85,8 @@ const LEFT_OUT: [(&str, &[&[&str]]); 7] = [
     (
         "native-root",
         &[
-            &["dropped_output", "gate", "suspended_callers"],
+            ON_ANY_RUNTIME,
+            &["token_leaks", "rollbacks", "guest_updates", "terminal", "transient_errors"],
             &[
                 "load",
                 "identity",
@@ -101,8 +103,8 @@ const LEFT_OUT: [(&str, &[&[&str]]); 7] = [
     (
         "docker-cli",
         &[
-            ON_ANY_ENGINE,
-            &["defaults", "token_leaks", "rollbacks"],
+            ON_ANY_RUNTIME,
+            &["defaults", "token_leaks", "rollbacks", "working_copy"],
             OF_THE_GUEST,
             OF_THE_CORE,
             &[
@@ -118,13 +120,13 @@ const LEFT_OUT: [(&str, &[&[&str]]); 7] = [
     ),
     (
         "podman-api",
-        &[ON_ANY_ENGINE, OF_THE_GUEST, &["transient_errors", "guides", "identity", "admin"]],
+        &[ON_ANY_RUNTIME, OF_THE_GUEST, &["transient_errors", "guides", "identity", "admin"]],
     ),
     (
         "podman-cli",
         &[
-            ON_ANY_ENGINE,
-            &["defaults", "token_leaks", "rollbacks"],
+            ON_ANY_RUNTIME,
+            &["defaults", "token_leaks", "rollbacks", "working_copy"],
             OF_THE_GUEST,
             OF_THE_CORE,
             &["commands", "images", "lifecycle", "network", "admin", "secrets", "image_layouts"],
@@ -133,7 +135,7 @@ const LEFT_OUT: [(&str, &[&[&str]]); 7] = [
     (
         "gvisor",
         &[
-            ON_ANY_ENGINE,
+            ON_ANY_RUNTIME,
             OF_THE_CORE,
             &[
                 "load",
@@ -153,7 +155,7 @@ const LEFT_OUT: [(&str, &[&[&str]]); 7] = [
     (
         "kube",
         &[
-            ON_ANY_ENGINE,
+            ON_ANY_RUNTIME,
             &[
                 "commands",
                 "load",
@@ -173,8 +175,8 @@ const LEFT_OUT: [(&str, &[&[&str]]); 7] = [
 const OF_THE_GUEST: &[&str] = &[
     "load", "files", "fresh_commands", "jobs", "library", "mcp", "ports", "repositories", "shell_state", "terminal", "resilience",
 ];
-/// One engine shows these as well as another.
-const ON_ANY_ENGINE: &[&str] =
+/// One runtime shows these as well as another.
+const ON_ANY_RUNTIME: &[&str] =
     &["dropped_output", "gate", "logs", "power_cuts", "suspended_callers"];
 /// Every target of [`LEFT_OUT`] leaves these out. It still has the day's work on a copy and in a mount.
 const OF_GIT: &[&str] = &["git_copies", "git_mounts", "git_recovery"];
