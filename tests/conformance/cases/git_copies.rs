@@ -307,6 +307,15 @@ fn secrets_in_the_directory_and_its_history_stay_behind(w: &World) {
     let result = w.json(&["exec", "--copy-cwd", script]);
     assert_eq!(result["stdout"], "0\n.env.example\n");
     assert!(notice(&result, "skipped").contains(".env.local, .npmrc, id_rsa"), "{result}");
+    // The user fills in what the agent has made.
+    w.sh("mkdir conf; echo x | tee .env.production later conf/later");
+    w.ok(&["apply"]);
+    host(
+        w,
+        "echo later >>.gitignore; echo conf/ >>.gitignore; echo s3cret | tee -a .env.production later >>conf/later",
+    );
+    assert_eq!(changes(w, &["sync"]), ["modified .gitignore"]);
+    assert_eq!(w.sh("cat .env.production later conf/later"), "x\nx\nx");
     for (dir, flag) in [("~", "--copy-cwd"), ("~", "--mount-cwd"), ("~/..", "--mount-cwd")] {
         let ran = w.host(&format!("cd {dir}; sandbox run --task other {flag} true"));
         assert!(ran.code == 125 && ran.stderr.contains("home directory"), "{ran:?}");

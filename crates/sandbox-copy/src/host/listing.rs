@@ -50,7 +50,8 @@ pub struct HostListing {
     pub git_dirs: Vec<InnerPath>,
     pub unreadable: Vec<InnerPath>,
     pub notices: Vec<Notice>,
-    skipped: Vec<InnerPath>,
+    /// The outermost paths that were passed over, as ignored ones are.
+    pub skipped: Vec<InnerPath>,
     summary: Summary,
     every_git_dir: Vec<PathBuf>,
 }
@@ -256,10 +257,7 @@ impl Lister<'_, '_> {
             found.push((path, entry, facts));
         }
         let is_open = |(_, entry, facts): &&mut (InnerPath, ScannedEntry, FileFacts)| {
-            !facts.is_tracked
-                && !facts.is_in_baseline
-                && !facts.is_ignored
-                && entry.kind != ScannedKind::Git
+            !facts.is_tracked && !facts.is_ignored && entry.kind != ScannedKind::Git
         };
         let (questions, answers): (Vec<_>, Vec<_>) = (found.iter_mut().filter(is_open))
             .map(|(path, entry, facts)| {
@@ -276,7 +274,7 @@ impl Lister<'_, '_> {
         Ok(())
     }
 
-    /// A directory counts as tracked, or as in the baseline, if anything in it is.
+    /// A directory counts as tracked if anything in it is.
     fn facts(
         &self,
         path: &InnerPath,
@@ -292,11 +290,10 @@ impl Lister<'_, '_> {
         };
         FileFacts {
             is_tracked: tracked.binary_search(path).is_ok() || (is_dir && has_beneath()),
-            is_in_baseline: if is_dir {
-                self.baseline.has_beneath(path.as_bytes())
-            } else {
-                self.baseline.record(path).is_some_and(|record| record.stored.is_some())
-            },
+            is_in_baseline: self
+                .baseline
+                .record(path)
+                .is_some_and(|record| record.stored.is_some()),
             is_included: !self.included.is_empty() && self.included.has(path, is_dir),
             is_ignored,
             filter: Filter::None,

@@ -121,12 +121,13 @@ fn differences(
             differences.push(Difference { path: path.clone(), old, new });
         }
     }
-    let unreadable: BTreeSet<_> = listing.unreadable.iter().collect();
+    let unseen: BTreeSet<_> = listing.unreadable.iter().chain(&listing.skipped).collect();
     for path in
         baseline.records().iter().filter(|it| it.stored.is_some()).map(|record| &record.path)
     {
-        let is_gone =
-            listing.file(path).is_none() && !path.dirs().any(|dir| unreadable.contains(&dir));
+        let is_gone = listing.file(path).is_none()
+            && !unseen.contains(path)
+            && !path.dirs().any(|dir| unseen.contains(&dir));
         if is_gone && !is_protected(path, &source.protected) {
             differences.push(Difference {
                 path: path.clone(),

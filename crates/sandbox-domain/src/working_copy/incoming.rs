@@ -13,7 +13,7 @@ pub struct FileFacts {
     pub is_ignored: bool,
     /// Whether `copy_include` names it.
     pub is_included: bool,
-    /// Whether the copy has it already, so that it must be kept up to date.
+    /// Whether the copy has it already. That alone does not admit it: a user may fill in the `.env` that an agent made.
     pub is_in_baseline: bool,
     pub filter: Filter,
 }
@@ -39,7 +39,7 @@ pub fn admit(path: &InnerPath, facts: FileFacts) -> Admission {
     match facts {
         _ if is_filtered && facts.is_included => Admission::OneWay,
         _ if is_filtered && facts.is_tracked => Admission::StoredForm,
-        _ if facts.is_tracked || facts.is_in_baseline => Admission::Content,
+        _ if facts.is_tracked || (facts.is_in_baseline && facts.is_included) => Admission::Content,
         FileFacts { is_ignored: true, is_included: true, .. } => Admission::OneWay,
         FileFacts { is_ignored: true, .. } => Admission::Ignored,
         _ if is_filtered => Admission::Unfiltered,
