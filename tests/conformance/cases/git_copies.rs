@@ -13,6 +13,7 @@ crate::cases![
     a_purge_asks_before_it_loses_work,
     a_call_that_names_the_directory_syncs,
     different_lines_merge_and_a_clash_can_be_marked_or_undone,
+    a_rename_against_an_edit_is_left_to_git_and_takes_nothing_back,
     a_long_pull_and_a_rebase_leave_only_the_agents_work,
     what_a_job_changes_after_a_diff_is_not_applied_unseen,
     an_lfs_file_has_its_content_and_keeps_it,
@@ -138,6 +139,18 @@ fn different_lines_merge_and_a_clash_can_be_marked_or_undone(w: &World) {
     assert!(w.error("conflict", &["apply", "--undo"]).contains("src/a.txt"));
     w.ok(&["sync", "--markers"]);
     assert_eq!(w.sh("sed -n '10p;$p' src/a.txt"), "<<<<<<< sandbox\nuser");
+}
+
+fn a_rename_against_an_edit_is_left_to_git_and_takes_nothing_back(w: &World) {
+    host(w, "git init -q; seq 20 >a; git add .; git commit -qm first");
+    copy(w, "git mv a b");
+    host(w, "sed -i 15s/.*/user/ a; git commit -qam user");
+    assert!(w.error("conflict", &["apply"]).contains("--branch"));
+    assert!(notice(&w.json(&["sync", "--markers"]), "unmerged").contains("no lines to mark"));
+    w.ok(&["apply", "--branch", "agent"]);
+    assert_eq!(host(w, "git merge -q --no-edit agent >&2; sed -n 15p b"), "user");
+    w.ok(&["sync", "--markers"]);
+    assert_eq!(w.sh("grep -c user b"), "1");
 }
 
 fn a_long_pull_and_a_rebase_leave_only_the_agents_work(w: &World) {

@@ -139,7 +139,7 @@ pub async fn sync(markers: bool, settings: &Settings, console: &Console) -> Resu
         let mut json = json!({});
         let directory = directory_of(&changes, &mut json).await?;
         report(&changes.sync().await?, json, sandbox, console);
-        remark(&format!("the copy is in sync with {directory}"), console);
+        remark(&format!("synced from {directory}"), console);
         Ok(0)
     })
     .await

@@ -7,7 +7,7 @@ use sandbox_domain::repository::index::{IndexChanges, SUBMODULE};
 use sandbox_domain::repository::refs::{
     BRANCHES, HOST_BRANCHES, Head, ObjectId, RefName, Refs, TAGS, lines,
 };
-use sandbox_domain::working_copy::three_way::Step;
+use sandbox_domain::working_copy::three_way::{Step, Verdict};
 use sandbox_domain::working_copy::{Contents, InnerPath, VersionKind};
 use sandbox_domain::{ErrorKind, Notice, NoticeKind, Result};
 
@@ -114,7 +114,9 @@ impl Fetch<'_> {
         for (name, id) in hosts.named.iter().filter(|(name, _)| name.is_in(TAGS)) {
             wanted.entry(name.clone()).or_insert_with(|| id.clone());
         }
-        let follows = self.may_follow(&hosts, &copys)?;
+        // On top of the host's commit, a file that lacks its change would take that change back.
+        let has_all = steps.iter().all(|step| step.verdict != Verdict::Conflict);
+        let follows = has_all && self.may_follow(&hosts, &copys)?;
         if let (true, Head::Branch(name), Some(commit)) = (follows, &hosts.head, hosts.commit()) {
             wanted.insert(name.clone(), commit.clone());
         }
@@ -144,6 +146,9 @@ impl Fetch<'_> {
         write_refs(sandbox, &copys.named, &wanted)?;
         if follows && hosts.head != copys.head {
             write_head(sandbox, &hosts.head)?;
+        }
+        if let Some(last) = self.last.filter(|_| !has_all) {
+            return Ok(last.clone());
         }
         let (top, commit) = (self.checkout.top.clone(), hosts.commit().cloned());
         Ok(Followed { top, commit, head: hosts.head, fingerprint: repository.fingerprint })

@@ -206,7 +206,7 @@ impl Direction {
         let (done, hint) = match self {
             Self::ToHost => (
                 "applied",
-                "{apply markers} writes both versions for you to merge; or apply the other paths by name",
+                "{apply markers} writes both versions for you to merge, and with {apply branch} git merges, also through a rename; or apply the other paths by name",
             ),
             Self::ToSandbox => (
                 "synced",
@@ -247,7 +247,8 @@ pub fn unmerged(steps: &[Step]) -> Vec<Notice> {
     if !left.is_empty() {
         let left = listed(&left, ", ");
         let message = format!("these clash, have no lines to mark, and stay as they are: {left}");
-        let hint = "make both sides the same, with {put} or {get}";
+        let hint =
+            "make both sides the same, with {put} or {get}, or let git merge after {apply branch}";
         notices.push(Notice::new(NoticeKind::Unmerged, message).with_hint(hint));
     }
     notices
