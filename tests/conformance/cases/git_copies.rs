@@ -54,6 +54,13 @@ fn work_that_was_never_committed_outlives_a_stash_or_a_clean_inside(w: &World) {
     assert_eq!(changes(w, &["apply", "untracked.txt"]), ["deleted untracked.txt"]);
     w.ok(&["apply", "--undo"]);
     assert_eq!(host(w, "cat untracked.txt"), "new");
+
+    w.sh("echo agent >>old.txt");
+    host(
+        w,
+        "sandbox apply old.txt; git commit -qm applied old.txt; sandbox sync; sandbox apply --undo",
+    );
+    assert_eq!(changes(w, &["diff"]), ["modified old.txt"]);
 }
 
 fn a_new_file_is_a_change_if_it_is_tracked_moved_or_not_ignored(w: &World) {

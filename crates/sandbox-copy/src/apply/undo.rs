@@ -202,7 +202,10 @@ pub fn undo(
             now if now == file.after => &file.before,
             _ => return None,
         };
-        let origin = if file.was_sandboxs { Origin::Sandbox } else { Origin::User };
+        // If the user has committed the apply, its absence is not their own uncommitted work.
+        let is_sandboxs =
+            baseline.record(&file.path).is_some_and(|it| it.origin == Origin::Sandbox);
+        let origin = if file.was_sandboxs || is_sandboxs { Origin::Sandbox } else { Origin::User };
         Some(NewRecord {
             path: file.path.clone(),
             version: version(stored),
