@@ -146,6 +146,7 @@ fn different_lines_merge_and_a_clash_can_be_marked_or_undone(w: &World) {
     assert!(w.error("conflict", &["apply", "--undo"]).contains("src/a.txt"));
     w.ok(&["sync", "--markers"]);
     assert_eq!(w.sh("sed -n '10p;$p' src/a.txt"), "<<<<<<< sandbox\nuser");
+    assert!(notice(&w.json(&["apply"]), "unmerged").contains("src/a.txt"));
 }
 
 fn a_rename_against_an_edit_is_left_to_git_and_takes_nothing_back(w: &World) {

@@ -167,8 +167,7 @@ async fn confirm_loss(manager: &Manager) -> Result<()> {
     if std::io::stdin().is_terminal() && is_answered_yes(&question) {
         return Ok(());
     }
-    let hint =
-        "keep it with `sandbox apply` or `sandbox apply --branch NAME`, or add --yes to delete it";
+    let hint = "keep it with `sandbox apply` or `sandbox apply --branch NAME`, after you check out that branch or pop that stash inside; or add --yes to delete it";
     Err(Error::new(ErrorKind::Conflict, format!("nothing was deleted: {loss}"), hint))
 }
 

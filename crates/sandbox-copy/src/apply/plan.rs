@@ -88,6 +88,8 @@ impl Planner<'_> {
         };
         let mut steps = judge.steps(differences, amend)?;
 
+        steps.iter_mut().try_for_each(|step| step.note_markers_of_sync(self.pool))?;
+
         let mut targets = BTreeMap::new();
         for step in &steps {
             if let Some(link) =

@@ -86,6 +86,18 @@ impl Step {
         if let Verdict::Write(write) = self.verdict { Some(write) } else { None }
     }
 
+    /// Notes it if the file to be written still has the conflict markers that a sync put there.
+    pub fn note_markers_of_sync(&mut self, contents: &dyn Contents) -> Result<()> {
+        if let Verdict::Write(Write { before: Some(_), after: Some(after), has_markers }) =
+            &mut self.verdict
+        {
+            let text = contents.text(after)?.unwrap_or_default();
+            let mut lines = text.split(|byte| *byte == b'\n');
+            *has_markers |= lines.any(|line| line.trim_ascii_end() == b"<<<<<<< sandbox");
+        }
+        Ok(())
+    }
+
     /// Whether the baseline takes the difference's new version.
     pub fn moves_the_baseline(&self) -> bool {
         matches!(self.verdict, Verdict::Write(_) | Verdict::AlreadyThere)
