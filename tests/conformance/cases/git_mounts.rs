@@ -7,6 +7,7 @@ use crate::world::World;
 crate::cases![
     branches_tags_the_stash_and_the_index_cross_both_ways: HostPaths,
     a_branch_that_both_sides_moved_is_kept_twice: HostPaths,
+    work_that_an_operation_has_put_aside_is_never_lost: HostPaths,
     no_setting_that_a_command_wrote_is_obeyed: HostPaths,
     no_hook_or_step_of_a_rebase_that_a_command_wrote_is_run: HostPaths,
     repositories_beneath_a_mount_and_later_ones_are_protected: HostPaths,
@@ -78,6 +79,21 @@ fn a_branch_that_both_sides_moved_is_kept_twice(w: &World) {
         "host\nsandbox"
     );
     assert_eq!(w.sh("git log -1 --format=%s"), "host");
+}
+
+fn work_that_an_operation_has_put_aside_is_never_lost(w: &World) {
+    repository(w);
+    host(w, "echo g >g; git add g; git commit -qm g; git checkout -qb t; echo t >>a; git commit -qam t
+        git checkout -q main; echo m >>a; git commit -qam m; echo mine >>g; git merge --autostash t >&2 || true");
+    mounted(w, "git merge --abort; grep mine g && echo more >>g; git merge --autostash t; true");
+    assert_eq!(host(w, "git merge --abort >&2; cat g; echo last >>g"), "g\nmine\nmore");
+    let ran = w.run(&["run", "--task", "other", "--mount-cwd", "git rebase --autostash t"]);
+    let kept = ran.stderr.split([' ', ';']).find(|word| word.starts_with("refs/sandbox/autostash"));
+    assert!(kept.is_some() && ran.stderr.contains("cannot continue"), "{ran:?}");
+    assert_eq!(
+        host(w, &format!("git checkout -qf main; git stash apply -q {}; tail -1 g", kept.unwrap())),
+        "last"
+    );
 }
 
 fn no_setting_that_a_command_wrote_is_obeyed(w: &World) {

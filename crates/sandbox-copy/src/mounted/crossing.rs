@@ -263,6 +263,10 @@ impl Pass<'_> {
         plan.host.index.retain(|path, entries| {
             !(is_left_alone(path) && entries.iter().any(|it| it.skips_worktree))
         });
+        if sandbox_changed {
+            let autostashes = operation::new_autostashes(&self.repository, &self.dir)?;
+            autostashes.into_iter().try_for_each(|id| plan.keep_autostash(id))?;
+        }
         self.receive(&plan, &host, &seen.sandbox)?;
 
         // Each part is noted once both sides have it, so that a failure of the next is not taken for a clash.
@@ -279,7 +283,9 @@ impl Pass<'_> {
         retrying(|| state::write_index(&self.git, &plan.sandbox.index, uses_sha256))?;
         (seen.host, seen.sandbox) =
             (plan.host.applied_to(&host), plan.sandbox.applied_to(&sandbox));
-        operation::cross(self.host, &self.repository, &self.dir, &mut seen.operation)
+        let notice = operation::cross(self.host, &self.repository, &self.dir, &mut seen.operation)?;
+        self.crossed.notices.extend(notice);
+        Ok(())
     }
 
     /// Gives the sandbox the settings that the host has changed, and leaves those that a command has added.

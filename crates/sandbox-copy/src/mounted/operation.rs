@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use sandbox_domain::Result;
 use sandbox_domain::ports::HostAccess;
-use sandbox_domain::repository::pointers::{OPERATION_PARTS, holds_ids, is_only_data};
+use sandbox_domain::repository::crossing::unfinished_operation;
+use sandbox_domain::repository::pointers::{AUTOSTASHES, OPERATION_PARTS, holds_ids, is_only_data};
 use sandbox_domain::repository::refs::{ObjectId, malformed};
 use sandbox_domain::working_copy::{Contents, InnerPath, VersionKind};
+use sandbox_domain::{Notice, Result};
 use sandbox_fs::{NewMode, ReadOnlyDirs, TreeEditor, fingerprint, unless_absent};
 
 use crate::contents::Pool;
@@ -32,13 +33,28 @@ pub fn on_host(git_dir: &Path) -> (u64, BTreeSet<String>) {
     (fingerprint::of(&found), found.into_iter().map(|(part, ..)| part.into()).collect())
 }
 
-/// Carries the operation from the side that has changed it since `seen`, and updates that.
+/// The commits in which the sandbox's operation has put work aside, if the host lacks them.
+pub fn new_autostashes(repository: &Repository, sandbox: &SandboxDir<'_>) -> Result<Vec<ObjectId>> {
+    let paths: Vec<_> = AUTOSTASHES.into_iter().filter_map(InnerPath::new).collect();
+    let wanted: Vec<_> = paths.iter().map(|path| (path, VersionKind::File, None)).collect();
+    let (pool, mut ids) = (Pool::default(), Vec::new());
+    for version in sandbox.fetch(&wanted, &pool)?.into_iter().flatten() {
+        ids.push(ObjectId::parse(pool.text(&version)?.unwrap_or_default().trim_ascii())?);
+    }
+    if !ids.is_empty() {
+        let known = packs::types(&repository.git, &ids)?;
+        ids.retain(|id| !known.contains_key(id));
+    }
+    Ok(ids)
+}
+
+/// Carries the operation from the side that has changed it since `seen`, and updates that. Gives a notice of one that cannot come out.
 pub fn cross(
     host: HostAccess<'_>,
     repository: &Repository,
     sandbox: &SandboxDir<'_>,
     seen: &mut (u64, BTreeSet<String>),
-) -> Result<()> {
+) -> Result<Option<Notice>> {
     let (own, now) = (&repository.location.own, on_host(&repository.location.own));
     let parts: BTreeSet<_> =
         sandbox.names()?.into_iter().filter(|name| OPERATION_PARTS.contains(&&**name)).collect();
@@ -46,7 +62,7 @@ pub fn cross(
         sandbox.remove(parts.into_iter().map(String::into_bytes))?;
         sandbox.unpack(|writer| Seeder { host, repository, writer, at: "".into() }.operation())?;
         *seen = now;
-        return Ok(());
+        return Ok(None);
     }
     for ended in seen.1.difference(&parts).map(|part| own.join(part)) {
         let removed = unless_absent(sandbox_fs::remove_all(&ended, ReadOnlyDirs::Refuse));
@@ -78,6 +94,7 @@ pub fn cross(
             TreeEditor(own).write(part.as_path(), NewMode::LessUmask(0o666), &text[..], &|_| 0o777);
         written.map_err(|error| failed(&place, error))?;
     }
+    let has_begun = parts.difference(&seen.1).any(|part| !is_only_data(part));
     *seen = (on_host(own).0, parts);
-    Ok(())
+    Ok(has_begun.then(unfinished_operation))
 }

@@ -114,6 +114,18 @@ fn set(refs: &mut Refs, name: &RefName, id: Option<&ObjectId>) {
 }
 
 impl Crossing {
+    /// Has the host keep the uncommitted work that an operation in the sandbox has put aside.
+    pub fn keep_autostash(&mut self, id: ObjectId) -> Result<()> {
+        let kept = RefName::parse(b"refs/autostash")?.keeping(CLASHED, &id);
+        let message =
+            format!("git in the sandbox has put uncommitted work aside, which is kept as {kept}");
+        let hint =
+            "finish or abort the merge or rebase there, or give that name to `git stash apply`";
+        self.notices.push(Notice::new(NoticeKind::Unmerged, message).with_hint(hint));
+        self.kept.insert(kept, id);
+        Ok(())
+    }
+
     fn cross_refs(&mut self, host: Side<'_>, sandbox: Side<'_>) {
         let (hosts, sandboxs) = (&host.now.refs.named, &sandbox.now.refs.named);
         let changed_on_host = host.changed_refs();
@@ -208,6 +220,13 @@ impl Crossing {
         }
         Ok(())
     }
+}
+
+/// The notice for a rebase or the like that a command has begun and not finished.
+pub fn unfinished_operation() -> Notice {
+    let message =
+        "a rebase or the like is under way in the sandbox, and your own git cannot continue it";
+    Notice::new(NoticeKind::NotCarried, message).with_hint("finish or abort it there")
 }
 
 /// The notice for a crossing that failed. The command's own result stands.

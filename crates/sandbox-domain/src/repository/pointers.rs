@@ -27,13 +27,17 @@ impl GitPointer<'_> {
 
 /// The parts of a git directory that say that a merge, a rebase or the like is under way.
 #[rustfmt::skip]
-pub const OPERATION_PARTS: [&str; 9] = [
-    "MERGE_HEAD", "MERGE_MODE", "MERGE_MSG", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "rebase-apply", "rebase-merge", "sequencer",
+pub const OPERATION_PARTS: [&str; 10] = [
+    "MERGE_HEAD", "MERGE_MODE", "MERGE_MSG", "MERGE_AUTOSTASH", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD",
+    "rebase-apply", "rebase-merge", "sequencer",
 ];
+/// Where such an operation keeps the id of the uncommitted work that it has put aside. No ref leads to that.
+pub const AUTOSTASHES: [&str; 3] =
+    ["MERGE_AUTOSTASH", "rebase-apply/autostash", "rebase-merge/autostash"];
 
 /// Whether such a part holds only object ids.
 pub fn holds_ids(part: &str) -> bool {
-    part.ends_with("_HEAD")
+    part.ends_with("_HEAD") || part == "MERGE_AUTOSTASH"
 }
 
 /// Whether such a part may come back from a sandbox. The others are directories that can name commands.
