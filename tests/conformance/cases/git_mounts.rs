@@ -79,6 +79,14 @@ fn a_branch_that_both_sides_moved_is_kept_twice(w: &World) {
         "host\nsandbox"
     );
     assert_eq!(w.sh("git log -1 --format=%s"), "host");
+
+    host(w, "git worktree add -qb other ~/other");
+    w.sh("git branch -D other");
+    w.sh("git checkout -q other; echo x >>a; git commit -qam theirs");
+    assert_eq!(
+        host(w, "git -C ~/other status -sb; git log -1 --format=%s; git status -suno"),
+        "## other\ntheirs"
+    );
 }
 
 fn work_that_an_operation_has_put_aside_is_never_lost(w: &World) {

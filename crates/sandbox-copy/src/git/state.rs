@@ -1,6 +1,6 @@
 //! Reading and changing a repository's refs, stash and index, on either side.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
@@ -191,4 +191,11 @@ pub fn skip_worktree(git: &dyn Git, paths: Vec<&[u8]>) -> Result<()> {
         git.feed(&["update-index", "--skip-worktree", "-z", "--stdin"], &nul_ended(paths))?;
     }
     Ok(())
+}
+
+/// The branches that other worktrees of the repository have checked out.
+pub fn read_branches_in_use(git: &dyn Git) -> Result<BTreeSet<RefName>> {
+    let format =
+        "--format=%(if)%(HEAD)%(then)%(else)%(if)%(worktreepath)%(then)%(refname)%(end)%(end)";
+    lines(&git.read(&["for-each-ref", format, "refs/heads"])?).map(RefName::parse).collect()
 }

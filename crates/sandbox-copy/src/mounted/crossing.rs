@@ -254,9 +254,16 @@ impl Pass<'_> {
             let obeyed = self.obeyed(&host)?;
             self.crossed.needs_survey = std::mem::replace(&mut seen.obeyed, obeyed) != obeyed;
         }
+        let mut in_use = BTreeSet::new();
+        if sandbox.refs != seen.sandbox.refs
+            && self.repository.location.shared.join("worktrees").exists()
+        {
+            in_use = state::read_branches_in_use(&self.repository.git)?;
+        }
         let mut plan = crossing::plan(
             Side { seen: &seen.host, now: &host },
             Side { seen: &seen.sandbox, now: &sandbox },
+            &in_use,
         )?;
         // The sandbox cannot know what such a file should be staged as.
         let is_left_alone = |path: &InnerPath| self.has_filters() || self.is_hidden(path);

@@ -17,6 +17,8 @@ const CLASHED: &str = "refs/sandbox/";
 /// Where it keeps what a sandbox's change to a ref would have left unreachable.
 const REPLACED: &str = "refs/sandbox/replaced/";
 
+const BOTH_CHANGED: &str = "both the host and the sandbox changed";
+const IN_USE: &str = "another worktree has checked out";
 const FAILED: &str = "git's state did not pass";
 
 /// All of a repository that crosses.
@@ -85,15 +87,16 @@ impl Target {
     }
 }
 
-pub fn plan(host: Side<'_>, sandbox: Side<'_>) -> Result<Crossing> {
+/// `in_use` are the branches that the host's other worktrees have checked out, which must not move under them.
+pub fn plan(host: Side<'_>, sandbox: Side<'_>, in_use: &BTreeSet<RefName>) -> Result<Crossing> {
     let mut crossing = Crossing {
         host: Target::unchanged(host.now),
         sandbox: Target::unchanged(sandbox.now),
         kept: RefMap::new(),
         notices: Vec::new(),
     };
-    crossing.cross_refs(host, sandbox);
-    crossing.cross_head(host, sandbox)?;
+    crossing.cross_refs(host, sandbox, in_use);
+    crossing.cross_head(host, sandbox, in_use)?;
     crossing.cross_stash(host, sandbox);
     crossing.cross_index(host, sandbox)?;
     Ok(crossing)
@@ -126,7 +129,7 @@ impl Crossing {
         Ok(())
     }
 
-    fn cross_refs(&mut self, host: Side<'_>, sandbox: Side<'_>) {
+    fn cross_refs(&mut self, host: Side<'_>, sandbox: Side<'_>, in_use: &BTreeSet<RefName>) {
         let (hosts, sandboxs) = (&host.now.refs.named, &sandbox.now.refs.named);
         let changed_on_host = host.changed_refs();
         for name in &changed_on_host {
@@ -141,18 +144,17 @@ impl Crossing {
             if !(name.is_in(BRANCHES) || name.is_in(TAGS)) || id == hosts.get(name) {
                 continue;
             }
-            if !changed_on_host.contains(name) && !is_blocked {
+            if !changed_on_host.contains(name) && !is_blocked && !in_use.contains(name) {
                 set(&mut self.host.refs, name, id);
                 continue;
             }
             set(&mut self.sandbox.refs, name, hosts.get(name));
-            self.keep(name, id);
+            self.keep(name, id, if in_use.contains(name) { IN_USE } else { BOTH_CHANGED });
         }
     }
 
-    fn keep(&mut self, name: &RefName, id: Option<&ObjectId>) {
-        let mut message =
-            format!("both the host and the sandbox changed {name}, and the host's stays");
+    fn keep(&mut self, name: &RefName, id: Option<&ObjectId>, why: &str) {
+        let mut message = format!("{why} {name}, and the host's stays");
         if let Some(id) = id {
             let kept = name.keeping(CLASHED, id);
             message += &format!(". The sandbox's is kept as {kept}");
@@ -161,14 +163,27 @@ impl Crossing {
         self.notices.push(Notice::new(NoticeKind::Unmerged, message));
     }
 
-    fn cross_head(&mut self, host: Side<'_>, sandbox: Side<'_>) -> Result<()> {
+    fn cross_head(
+        &mut self,
+        host: Side<'_>,
+        sandbox: Side<'_>,
+        in_use: &BTreeSet<RefName>,
+    ) -> Result<()> {
         let (hosts, sandboxs) = (&host.now.refs.head, &sandbox.now.refs.head);
         let has_moved = *sandboxs != sandbox.seen.refs.head;
         if *hosts != host.seen.refs.head {
             self.sandbox.refs.head = hosts.clone();
             if let (Head::Detached(id), true) = (sandboxs, has_moved && hosts != sandboxs) {
-                self.keep(&RefName::parse(b"refs/HEAD")?, Some(id));
+                self.keep(&RefName::parse(b"refs/HEAD")?, Some(id), BOTH_CHANGED);
             }
+        } else if let (Head::Branch(name), Some(id)) = (sandboxs, sandbox.now.refs.commit())
+            && has_moved
+            && in_use.contains(name)
+        {
+            let message = format!("{IN_USE} {name}, so HEAD is detached on both sides");
+            self.notices.push(Notice::new(NoticeKind::NotCarried, message));
+            self.host.refs.head = Head::Detached(id.clone());
+            self.sandbox.refs.head = Head::Detached(id.clone());
         } else if has_moved {
             self.host.refs.head = sandboxs.clone();
         }

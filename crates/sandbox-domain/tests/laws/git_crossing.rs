@@ -29,7 +29,7 @@ proptest! {
 
     #[test]
     fn no_commit_of_either_side_is_dropped_and_only_branches_and_tags_come_out(seen in state(), host in state(), sandbox in state()) {
-        let crossing = plan(Side { seen: &seen, now: &host }, Side { seen: &seen, now: &sandbox }).unwrap();
+        let crossing = plan(Side { seen: &seen, now: &host }, Side { seen: &seen, now: &sandbox }, &Default::default()).unwrap();
         let (after, replaced) = (&crossing.host.refs.named, crossing.host.replaced(&host).unwrap());
         for (name, id) in &host.refs.named {
             let has_moved = seen.refs.named.get(name) != Some(id);
