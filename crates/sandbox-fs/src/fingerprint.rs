@@ -12,11 +12,13 @@ use rustix::fs::Stat;
 const TICK_NANOS: i128 = 20_000_000;
 const COARSEST_TICK_NANOS: i128 = 2_000_000_000;
 /// What git replaces by a rename, beside its loose refs.
-const GIT_STATE: [&str; 11] = [
+const GIT_STATE: [&str; 13] = [
     "HEAD",
     "index",
     "packed-refs",
     "config",
+    "shallow",
+    "info/exclude",
     "logs/refs/stash",
     "reftable/tables.list",
     "MERGE_HEAD",

@@ -8,6 +8,7 @@ crate::cases![
     branches_tags_the_stash_and_the_index_cross_both_ways: HostPaths,
     a_branch_that_both_sides_moved_is_kept_twice: HostPaths,
     work_that_an_operation_has_put_aside_is_never_lost: HostPaths,
+    a_shallow_history_and_what_is_excluded_follow_the_host: HostPaths,
     no_setting_that_a_command_wrote_is_obeyed: HostPaths,
     no_hook_or_step_of_a_rebase_that_a_command_wrote_is_run: HostPaths,
     repositories_beneath_a_mount_and_later_ones_are_protected: HostPaths,
@@ -102,6 +103,25 @@ fn work_that_an_operation_has_put_aside_is_never_lost(w: &World) {
         host(w, &format!("git checkout -qf main; git stash apply -q {}; tail -1 g", kept.unwrap())),
         "last"
     );
+}
+
+fn a_shallow_history_and_what_is_excluded_follow_the_host(w: &World) {
+    let commit = "git -C ~/up commit -q --allow-empty -m x";
+    host(
+        w,
+        &format!(
+            "git init -qb main ~/up; {commit}; {commit}; git clone -q --depth 1 file://$HOME/up ."
+        ),
+    );
+    let state = "git status --short; git rev-list --count HEAD";
+    mounted(w, "touch notes");
+    host(
+        w,
+        &format!("{commit}; {commit}; git fetch -q --depth 1; git reset -q --hard origin/main"),
+    );
+    assert_eq!(w.sh(state), "?? notes\n1");
+    host(w, "git fetch -q --unshallow; echo notes >>.git/info/exclude");
+    assert_eq!(w.sh(state), "4");
 }
 
 fn no_setting_that_a_command_wrote_is_obeyed(w: &World) {

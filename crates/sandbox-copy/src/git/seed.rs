@@ -125,7 +125,12 @@ impl<W: Write> Seeder<'_, W> {
         self.text("config", file_with(&settings).as_bytes())?;
         self.copy(&location.shared, "info/attributes")?;
         self.copy(&location.own, "info/sparse-checkout")?;
-        self.copy(&location.shared, "shallow")
+        self.shallow()
+    }
+
+    /// Writes the list of the commits at which a shallow history ends.
+    pub fn shallow(&mut self) -> Result<()> {
+        self.copy(&self.repository.location.shared, "shallow")
     }
 
     /// Writes the refs `named`, and those of `listed` that lead to another.

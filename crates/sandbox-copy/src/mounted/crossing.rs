@@ -27,6 +27,7 @@ use crate::git::seed::Seeder;
 use crate::git::state::{self, ListedRefs};
 use crate::sandbox::dir::{Guest, SandboxDir};
 use crate::sandbox::listing::inner_path;
+use crate::small_file::read_small_file;
 
 /// Only we write this file, so a git directory that lacks it is not the one that was last seen.
 const ALTERNATES: &str = "objects/info/alternates";
@@ -154,10 +155,11 @@ impl Pass<'_> {
                 Notice::new(NoticeKind::Protected, message).with_hint("commit them on the host"),
             );
         }
-        let (hidden, obeyed) = (fingerprint::of(&self.hidden), self.obeyed(&host)?);
+        let (plain_files, obeyed) = (self.plain_files()?, self.obeyed(&host)?);
         self.crossed.needs_survey = seen.as_ref().is_some_and(|seen| seen.obeyed != obeyed);
         self.crossed.is_seeded = true;
-        *seen = Some(Seen { sandbox: host.clone(), host, settings, operation, hidden, obeyed });
+        *seen =
+            Some(Seen { sandbox: host.clone(), host, settings, operation, plain_files, obeyed });
         Ok(())
     }
 
@@ -245,7 +247,7 @@ impl Pass<'_> {
                 sandbox: start,
                 settings: Vec::new(),
                 operation,
-                hidden: 0,
+                plain_files: 0,
                 obeyed: 0,
             }
         });
@@ -312,11 +314,23 @@ impl Pass<'_> {
             })?;
         }
         seen.settings = settings;
-        if seen.hidden != fingerprint::of(&self.hidden) {
-            self.write(|seeder| seeder.excludes(self.hidden_patterns()))?;
-            seen.hidden = fingerprint::of(&self.hidden);
+        let files = self.plain_files()?;
+        if seen.plain_files != files {
+            self.dir.remove([b"shallow".into()])?;
+            self.write(|seeder| {
+                seeder.shallow().and_then(|()| seeder.excludes(self.hidden_patterns()))
+            })?;
+            seen.plain_files = files;
         }
         Ok(())
+    }
+
+    /// A hash of what the sandbox gets as plain files: what to ignore, and where the history ends.
+    fn plain_files(&self) -> Result<u64> {
+        let read = |name| {
+            read_small_file(&self.host.ways.resolve(&self.repository.location.shared.join(name))?)
+        };
+        Ok(fingerprint::of((&self.hidden, read("info/exclude")?, read("shallow")?)))
     }
 
     /// Gives the host every object that its part of `plan` needs.

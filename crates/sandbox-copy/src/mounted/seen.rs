@@ -16,8 +16,8 @@ pub struct Seen {
     pub settings: Vec<Setting>,
     /// A fingerprint of the host's merge or rebase under way, and the parts of that which the sandbox has.
     pub operation: (u64, BTreeSet<String>),
-    /// A hash of the hidden files, and one of what the host's git obeys.
-    pub hidden: u64,
+    /// A hash of what the sandbox was given as plain files, and one of what the host's git obeys.
+    pub plain_files: u64,
     pub obeyed: u64,
 }
 
