@@ -67,8 +67,7 @@ const LEFT_OUT: [(&str, &[&[&str]]); 7] = [
     (
         "native-image",
         &[
-            ON_ANY_RUNTIME,
-            &["token_leaks", "terminal", "ports"],
+            &["dropped_output", "gate", "logs", "token_leaks", "terminal", "ports"],
             &[
                 "load",
                 "transient_errors",
