@@ -7,8 +7,8 @@ use sandbox_domain::ports::{ChangeRequest, ChangeSet, CopySource};
 use sandbox_domain::repository::config::Filter;
 use sandbox_domain::repository::index::{IndexChanges, IndexEntry, SUBMODULE};
 use sandbox_domain::repository::refs::{ObjectId, RefMap, RefName};
-use sandbox_domain::working_copy::apply::{self, SkipReason};
 use sandbox_domain::working_copy::{FileVersion, InnerPath, VersionKind};
+use sandbox_domain::working_copy::{SkipReason, apply};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_fs::{NewMode, TreeEditor};
 

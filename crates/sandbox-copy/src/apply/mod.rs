@@ -13,9 +13,9 @@ use sandbox_domain::Result;
 use sandbox_domain::ports::{ChangeRequest, ChangeSet, CopySource, Goal, SourceKind};
 use sandbox_domain::state::versioned;
 use sandbox_domain::working_copy::Difference;
-use sandbox_domain::working_copy::apply::{self, SkipReason};
 use sandbox_domain::working_copy::review::{self, Review};
 use sandbox_domain::working_copy::three_way::{self, Direction, Step, Verdict, Write};
+use sandbox_domain::working_copy::{SkipReason, apply};
 use sandbox_fs::Durability;
 
 use crate::baseline::store::Store;

@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use sandbox_domain::ports::{ChangeRequest, CopySource};
 use sandbox_domain::repository::config::Filter;
 use sandbox_domain::repository::guard::Guard;
-use sandbox_domain::working_copy::apply::{self, SkipReason};
 use sandbox_domain::working_copy::three_way::{
     Destination, Direction, Judge, Step, Verdict, Write,
 };
 use sandbox_domain::working_copy::{
     Contents, Difference, FileVersion, InnerPath, VersionKind, uncommitted,
 };
+use sandbox_domain::working_copy::{SkipReason, apply};
 use sandbox_domain::{Notice, Result};
 
 use crate::baseline::{Baseline, Origin};

@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use sandbox_domain::working_copy::apply::{self, SkipReason};
 use sandbox_domain::working_copy::{Contents, Difference, InnerPath, Selection, VersionKind};
+use sandbox_domain::working_copy::{SkipReason, apply};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_fs::scanned_path;
 use sandbox_protocol::copies::{ScannedEntry, ScannedKind};

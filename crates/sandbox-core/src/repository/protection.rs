@@ -6,7 +6,8 @@ use sandbox_domain::Result;
 use sandbox_domain::mounts::binds::{BindRole, MountedBind};
 use sandbox_domain::mounts::host_paths::PathKind;
 use sandbox_domain::ports::MountedDirs;
-use sandbox_domain::repository::mounted::{MountSurvey, is_readable, is_writable};
+use sandbox_domain::repository::coverage::{is_readable, is_writable};
+use sandbox_domain::repository::mounted::MountSurvey;
 use sandbox_domain::settings::Effective;
 use sandbox_domain::state::record::CreationMetadata;
 

@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use sandbox_domain::repository::mounted::{self, MountWatch, is_readable, is_writable};
+use sandbox_domain::repository::coverage::{is_readable, is_writable};
+use sandbox_domain::repository::mounted::{self, MountWatch};
 use sandbox_domain::{Notice, Result};
 use sandbox_protocol::Request;
 

@@ -4,6 +4,7 @@
 //! [`mounted`] whether a mount protects the host's, and [`crossing`] what passes between the two. [`guard`] keeps `apply` and `get` out of what git runs.
 
 pub mod config;
+pub mod coverage;
 pub mod crossing;
 pub mod guard;
 pub mod index;

@@ -1,12 +1,10 @@
-//! The repositories in a sandbox's mounts, and whether those mounts protect them.
+//! The repositories in a sandbox's mounts, and what the host remembers of them.
 
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::mounts::binds::{Bind, BindRole, MountedBind};
 use crate::mounts::host_paths::PathKind;
-use crate::state::record::CreationMetadata;
 use crate::working_copy::listed;
 use crate::{Error, Notice, NoticeKind};
 
@@ -84,36 +82,6 @@ pub struct Trusted {
     pub is_git_dir: bool,
     /// Whether it belongs to a repository at or around a mount's top, which is what `protect_git` promises for.
     pub is_of_a_root: bool,
-}
-
-/// Whether the sandbox sees the host's `path` through a bind that passes `shows`, with nothing mounted over it that passes `covers`.
-fn is_shown(
-    metadata: &CreationMetadata,
-    mounted: &[MountedBind],
-    path: &Path,
-    shows: impl Fn(&Bind) -> bool,
-    covers: impl Fn(&Bind) -> bool,
-) -> bool {
-    let (settings, binds) = (metadata.effective(), || mounted.iter().map(|mounted| &mounted.bind));
-    let own = metadata.repositories.iter().map(|repository| repository.git_dir.as_str());
-    let mut over: Vec<&str> = own.chain(settings.mount_targets()).collect();
-    over.extend(binds().filter(|bind| covers(bind)).map(|bind| bind.target.as_str()));
-    binds().filter(|bind| shows(bind) && !bind.hidden).any(|bind| {
-        let Ok(rest) = path.strip_prefix(&bind.real) else { return false };
-        let place = Path::new(&bind.target).join(rest);
-        !over.iter().any(|target| target.len() > bind.target.len() && place.starts_with(target))
-    })
-}
-
-/// Whether a command can write the host's `path`, which has no link in it.
-pub fn is_writable(metadata: &CreationMetadata, mounted: &[MountedBind], path: &Path) -> bool {
-    let covers = |bind: &Bind| bind.hidden || bind.role == BindRole::ReadOnlyForGit;
-    is_shown(metadata, mounted, path, |bind| bind.role == BindRole::Writable, covers)
-}
-
-/// Whether a command can read it.
-pub fn is_readable(metadata: &CreationMetadata, mounted: &[MountedBind], path: &Path) -> bool {
-    is_shown(metadata, mounted, path, Bind::is_users_directory, |bind| bind.hidden)
 }
 
 /// What the host remembers between commands, so that one which changes nothing here costs only a look at some metadata.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::marker::{CopyMarker, mounts_inside};
+use super::skip_reason::SkipReason;
 use super::three_way::{Step, Verdict};
 use super::{Change, InnerPath, links, listed};
 use crate::mounts::directories::WORKSPACE;
@@ -13,35 +14,6 @@ use crate::{Error, ErrorKind, Notice, NoticeKind, Result};
 
 /// The temporary name under which a file is written, before it is renamed.
 pub const STAGING_NAME: &str = ".sandbox-apply.part";
-
-/// Why `apply` leaves a change out.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum SkipReason {
-    Protected,
-    OutwardLink,
-    Filtered,
-    LfsPointer,
-    /// See [`uncommitted`](super::uncommitted), which has its own notice.
-    Uncommitted,
-}
-
-impl SkipReason {
-    pub fn notice(self, paths: &[&InnerPath]) -> Option<Notice> {
-        let (why, hint) = match self {
-            _ if paths.is_empty() => return None,
-            Self::Protected => ("git's own files, its hooks, or sandbox's settings", ""),
-            Self::OutwardLink => ("links that may lead out of the directory, or into .git", ""),
-            Self::Filtered => (
-                "under a git filter, which the sandbox lacks",
-                "name a path to write it as it is, or check out what {apply branch} brings",
-            ),
-            Self::LfsPointer => ("Git LFS pointers, whose content the sandbox lacks", ""),
-            Self::Uncommitted => return None,
-        };
-        let message = format!("these are left out, since they are {why}: {}", listed(paths, ", "));
-        Some(Notice::skipped(message).with_hint(hint))
-    }
-}
 
 /// A notice for each reason for which some of `steps` are left out.
 pub fn left_out(steps: &[Step]) -> Vec<Notice> {
@@ -107,21 +79,6 @@ pub fn leave_out_outward_links(
             steps[at].verdict = Verdict::LeaveOut(SkipReason::OutwardLink);
         }
     }
-}
-
-/// Whether a shell, an editor, an agent or git runs what this file says, without being asked to.
-pub fn runs_unasked(path: &InnerPath) -> bool {
-    #[rustfmt::skip]
-    const FILES: &[&str] = &[
-        ".envrc", ".mcp.json", "mcp.json", ".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml", "mise.toml", ".mise.toml",
-        ".dir-locals.el", ".exrc", ".nvim.lua", ".devcontainer.json", ".vscode/tasks.json", ".vscode/settings.json",
-        ".claude/settings.json", ".claude/settings.local.json", ".codex/config.toml", ".cursor/hooks.json",
-        ".gemini/settings.json", ".zed/settings.json", ".zed/tasks.json", ".cargo/config.toml", ".cargo/config",
-    ];
-    const DIRS: &[&str] = &[".husky", ".githooks", ".git-hooks", ".devcontainer", ".claude/hooks"];
-    let path = format!("/{}", String::from_utf8_lossy(path.as_bytes()).to_lowercase());
-    FILES.iter().any(|file| path.ends_with(&format!("/{file}")))
-        || DIRS.iter().any(|dir| path.contains(&format!("/{dir}/")))
 }
 
 /// The notice for those of `changes` that the user's tools run.

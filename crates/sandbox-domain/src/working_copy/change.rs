@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
-use super::{Difference, InnerPath, apply};
+use super::{Difference, InnerPath};
 
 /// What became of a path.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
@@ -38,7 +38,7 @@ impl Change {
             (_, None) => ChangeKind::Deleted,
             _ => ChangeKind::Modified,
         };
-        let runs_unasked = kind != ChangeKind::Deleted && apply::runs_unasked(&difference.path);
+        let runs_unasked = kind != ChangeKind::Deleted && runs_unasked(&difference.path);
         Self { path: difference.path.clone(), kind, lines, moved_from: None, runs_unasked }
     }
 
@@ -92,4 +92,19 @@ impl Serialize for Change {
         map.serialize_entry("runs_unasked", &self.runs_unasked)?;
         map.end()
     }
+}
+
+/// Whether a shell, an editor, an agent or git runs what this file says, without being asked to.
+fn runs_unasked(path: &InnerPath) -> bool {
+    #[rustfmt::skip]
+    const FILES: &[&str] = &[
+        ".envrc", ".mcp.json", "mcp.json", ".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml", "mise.toml", ".mise.toml",
+        ".dir-locals.el", ".exrc", ".nvim.lua", ".devcontainer.json", ".vscode/tasks.json", ".vscode/settings.json",
+        ".claude/settings.json", ".claude/settings.local.json", ".codex/config.toml", ".cursor/hooks.json",
+        ".gemini/settings.json", ".zed/settings.json", ".zed/tasks.json", ".cargo/config.toml", ".cargo/config",
+    ];
+    const DIRS: &[&str] = &[".husky", ".githooks", ".git-hooks", ".devcontainer", ".claude/hooks"];
+    let path = format!("/{}", String::from_utf8_lossy(path.as_bytes()).to_lowercase());
+    FILES.iter().any(|file| path.ends_with(&format!("/{file}")))
+        || DIRS.iter().any(|dir| path.contains(&format!("/{dir}/")))
 }

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::apply::SkipReason;
 use super::merge::{OnClash, merge};
+use super::skip_reason::SkipReason;
 use super::{Contents, Difference, FileVersion, InnerPath, VersionKind, listed};
 use crate::{Error, ErrorKind, Notice, NoticeKind, Result};
 

@@ -1,7 +1,7 @@
 //! Keeping what the user never committed. To git in the sandbox it is clutter, which a `stash` or a `clean` takes away.
 
-use super::apply::SkipReason;
 use super::merge::OnClash;
+use super::skip_reason::SkipReason;
 use super::three_way::{Step, Verdict, Write, merge_files};
 use super::{Contents, FileVersion, InnerPath, listed};
 use crate::{Notice, Result};
