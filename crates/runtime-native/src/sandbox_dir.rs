@@ -63,10 +63,10 @@ pub struct SandboxDescription {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub root: Option<ImageRoot>,
     /// If root starts it, whether its root is the owner of each directory that is mounted.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub acts_as_owner: bool,
     /// If root starts it, whether no command may make a file set-uid.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub forbids_set_uid: bool,
 }
 
