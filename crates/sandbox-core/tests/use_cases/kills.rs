@@ -192,7 +192,9 @@ async fn a_killed_rollback_leaves_the_present_or_can_be_undone() {
             assert_eq!(world.version_of("t", "before-rollback").await, "present", "{}", world.case);
         }
         world.applies_as("t", "present").await;
-        assert_eq!(world.version_of("t", "s").await, "saved", "{}", world.case);
+        // The task is not opened again, since that would sync what was just applied.
+        world.task("t").snapshots().rollback("s").await.unwrap();
+        assert_eq!(world.fake.files(&world.workspace("t")), files("saved"), "{}", world.case);
     })
     .await;
 }

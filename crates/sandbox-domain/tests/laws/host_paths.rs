@@ -66,7 +66,7 @@ proptest! {
     ) {
         let is_suspect = any_is_suspect(&links);
         let now = trace(if has_moved { "/b" } else { "/a" }, is, links);
-        let is_ours = hidden || role == BindRole::Durable;
+        let is_ours = (hidden && role != BindRole::Git) || role == BindRole::Durable;
         let is_unusable = is_suspect || is.is_none();
         let is_another = was.is_some() && (has_moved || is != was);
         match (Bind { hidden, kind: was, ..bind(role, "/a") }).at_start(&now, Path::new(STATE)) {
