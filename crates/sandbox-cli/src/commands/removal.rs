@@ -159,6 +159,10 @@ async fn confirm_loss(manager: &Manager) -> Result<()> {
     let loss = match manager.unapplied_work().await {
         Ok(None) => return Ok(()),
         Ok(Some(work)) => format!("only the sandbox has {work}"),
+        // As for data in a newer format, which the purge would refuse too.
+        Err(error) if error.kind() == ErrorKind::Unsupported => {
+            return Err(error.within("cannot look for unapplied work, which --yes skips"));
+        }
         Err(error) => {
             format!("the sandbox may have unapplied work, which could not be listed: {error}")
         }
