@@ -81,7 +81,7 @@ fn a_save_syncs_all_that_the_catalogue_names_before_the_catalogue(w: &World) {
     let firsts: [&[&str]; 3] = [
         &[object, "sync state/*/snapshots/objects"],
         &["sync state/*.list"],
-        &["sync state/*.copy/journal", "sync state/*.copy/objects", "sync state/*.copy"],
+        &["sync state/*.copy/objects", "sync state/*.copy/baseline.json", "sync state/*.copy"],
     ];
     for first in firsts {
         trace.has_in_order(&[first, &publication].concat());
@@ -128,14 +128,18 @@ fn an_apply_syncs_each_file_before_its_rename_and_the_baseline_last(w: &World) {
         &["rename cwd/a/b/added", "sync cwd/a"],
         &["delete cwd/old/gone", "sync cwd/old"],
     ];
-    let (objects, journal) = ("sync state/*/copy/objects", "sync state/*/copy/journal");
+    let (new, dir) = ("sync state/*/copy/.new", "sync state/*/copy");
+    let undo = ["sync state/*/copy/undo", new, "rename state/*/undo.json", dir];
+    let baseline = ["sync state/*/copy/objects", new, "rename state/*/baseline.json", dir];
     for change in changes {
-        trace.has_in_order(&[&[objects, journal], change, &[journal]].concat());
+        trace.has_in_order(&[&undo, &baseline, change, &baseline].concat());
     }
-    // A power cut during a later one may leave the journal longer, with only its last block written.
-    let path = w.cwd.join(w.host("echo ../state/tasks/*/copy/journal").ok());
-    let journal = std::fs::File::options().write(true).open(path).unwrap();
-    journal.write_all_at(b"\"settled\"\n", journal.metadata().unwrap().len() + 4096).unwrap();
+    // A power cut during a later one may leave the contents longer, with only the last block written.
+    let path = w.cwd.join(w.host("echo ../state/tasks/*/copy/objects").ok());
+    let objects = std::fs::File::options().write(true).open(path).unwrap();
+    objects.write_all_at(b"half", objects.metadata().unwrap().len() + 4096).unwrap();
+    w.sh("echo newer >changed");
+    w.ok(&["apply"]);
     assert_eq!(w.ok(&["diff"]), "");
 }
 
