@@ -97,7 +97,7 @@ impl Trial<'_> {
         match which {
             0 => self.saved = found,
             1 => self.remove_older_undo_points()?,
-            2 => drop(self.sandbox(&["rm", "--purge", "--task", "b"])?),
+            2 => drop(self.sandbox(&["rm", "--purge", "--yes", "--task", "b"])?),
             _ => {}
         }
         Ok(())
@@ -166,7 +166,7 @@ impl Trial<'_> {
             count("find state/tasks -name unswept -o -name '*.part'")?,
         );
         for task in ["b", "default"] {
-            self.sandbox(&["rm", "--purge", "--task", task])?;
+            self.sandbox(&["rm", "--purge", "--yes", "--task", task])?;
         }
         self.sandbox(&["reap", "--older-than", "0"])?;
         let left = count("ls -A state/tasks")? + count(images)?;
