@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::working_copy::{changes, host};
+use crate::notices::notice_kinds;
 use crate::world::World;
 
 crate::cases![
@@ -115,7 +116,10 @@ impl Play<'_> {
         }
         let after = host(self.w, SHOW);
         if verb == "apply" {
-            self.assert_has(&after, &self.agents);
+            // A line that the user has committed and then taken out, as by an undo, is held back with a warning.
+            let is_held_back = notice_kinds(&self.call(&["diff", "--stat"])).contains(&"skipped");
+            let committed = if is_held_back { host(self.w, "git log -p") } else { String::new() };
+            self.assert_has(&(committed + &after), &self.agents);
             self.applies.extend((after != before[0]).then(|| (before[0].clone(), after)));
         } else {
             self.assert_has(&self.inside(SHOW), &self.users);
