@@ -7,7 +7,7 @@ use sandbox_domain::ports::{ChangeRequest, ChangeSet, CopySource};
 use sandbox_domain::repository::config::Filter;
 use sandbox_domain::repository::index::{IndexChanges, IndexEntry, SUBMODULE};
 use sandbox_domain::repository::refs::{ObjectId, RefMap, RefName};
-use sandbox_domain::working_copy::{FileVersion, InnerPath, VersionKind};
+use sandbox_domain::working_copy::{FileVersion, InnerPath, VersionKind, marker};
 use sandbox_domain::working_copy::{SkipReason, apply};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_fs::{NewMode, TreeEditor};
@@ -41,13 +41,14 @@ pub fn branch(
     request: &ChangeRequest,
     copy: &SandboxDir<'_>,
 ) -> Result<ChangeSet> {
-    let (mut checkouts, pool) = (Checkouts::new(source, false)?, Pool::default());
+    let pool = Pool::default();
+    let (comparison, checkouts) = super::compare(source, baseline, request, copy, &pool)?;
+    let mut checkouts = checkouts.ok_or_else(|| marker::directory_is_gone(source.dir))?;
     let top = checkouts.at(None)?.ok_or_else(|| {
         let message = format!("{} is not the top of a git repository", source.dir.display());
         Error::invalid(message, "apply the files instead")
     })?;
     check_free(&top, name)?;
-    let (comparison, _) = super::compare(source, baseline, request, copy, &pool)?;
     // What the user had not committed is left out, unless the sandbox has changed that file.
     let applied = baseline
         .records()
