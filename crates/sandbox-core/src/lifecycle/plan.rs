@@ -220,9 +220,8 @@ fn host_facts(
     }
     let home =
         call.caller.home.as_ref().map(|home| host.trace(home)).transpose()?.map(|home| home.real);
-    let is_refused = |dir: &Path| {
-        incoming::check_not_home("", dir, home.as_deref()).is_err() && !protected.may_mount_home
-    };
+    let is_refused =
+        |dir: &Path| incoming::holds_home(dir, home.as_deref()) && !protected.may_mount_home;
     let mut survey = MountSurvey::default();
     if !settings.mount_cwd.dir().is_some_and(is_refused) {
         survey = protection::survey(

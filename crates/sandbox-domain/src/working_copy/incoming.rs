@@ -87,9 +87,14 @@ impl Admission {
     }
 }
 
+/// Whether `dir` is the root, the user's `home`, or a directory above that.
+pub fn holds_home(dir: &Path, home: Option<&Path>) -> bool {
+    dir.parent().is_none() || home.is_some_and(|home| home.starts_with(dir))
+}
+
 /// Refuses to copy or mount `dir` as the current directory if the user's `home` is in it. `key` is the setting.
 pub fn check_not_home(key: &str, dir: &Path, home: Option<&Path>) -> Result<()> {
-    if dir.parent().is_some() && !home.is_some_and(|home| home.starts_with(dir)) {
+    if !holds_home(dir, home) {
         return Ok(());
     }
     let dir = dir.display();
