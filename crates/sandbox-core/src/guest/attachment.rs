@@ -1,7 +1,7 @@
 //! A connection to a sandbox's guest, and what is known of that sandbox.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use sandbox_domain::lifecycle::drift;
@@ -60,7 +60,7 @@ pub struct Attachment {
     pub memory: Arc<Mutex<MountMemory>>,
 }
 
-/// What a private sandbox's handle remembers of its mounts. A task has that in the state directory.
+/// What a private sandbox's handle remembers of its mounts. A task has that in the state directory, and here only the watch that was last read.
 #[derive(Default)]
 pub struct MountMemory {
     watch: MountWatch,
@@ -96,6 +96,10 @@ impl Attachment {
         }
     }
 
+    fn memory(&self) -> MutexGuard<'_, MountMemory> {
+        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// What is remembered of this boot's mounts.
     pub fn watch(&self, context: &Context) -> Result<MountWatch> {
         if self.record.metadata.private {
@@ -103,19 +107,19 @@ impl Attachment {
         }
         let stored = records::load_state(context)?.watch;
         let watch = stored.filter(|watch| watch.boot == self.seen.boot).unwrap_or_default();
-        self.memory.lock().unwrap_or_else(PoisonError::into_inner).watch.clone_from(&watch);
+        self.memory().watch.clone_from(&watch);
         Ok(watch)
     }
 
     /// What [`watch`](Self::watch) last gave. Another caller may have changed it since.
     pub fn last_watch(&self) -> MountWatch {
-        self.memory.lock().unwrap_or_else(PoisonError::into_inner).watch.clone()
+        self.memory().watch.clone()
     }
 
     /// If the change cannot be stored, the next command only looks again.
     pub fn update_watch(&self, context: &Context, change: impl Fn(&mut MountWatch)) {
         if self.record.metadata.private {
-            return change(&mut self.memory.lock().unwrap_or_else(PoisonError::into_inner).watch);
+            return change(&mut self.memory().watch);
         }
         records::update_state(context, |state| {
             state.watch.take_if(|watch| watch.boot != self.seen.boot);
