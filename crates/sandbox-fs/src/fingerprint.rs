@@ -11,7 +11,7 @@ use rustix::fs::Stat;
 /// One tick of the kernel's clock. A second change within it leaves the same time.
 const TICK_NANOS: i128 = 20_000_000;
 const COARSEST_TICK_NANOS: i128 = 2_000_000_000;
-/// What git replaces by a rename, beside its loose refs.
+/// The files that hold a git directory's state, beside its loose refs. Git replaces all but `info/exclude` by a rename.
 const GIT_STATE: [&str; 13] = [
     "HEAD",
     "index",
