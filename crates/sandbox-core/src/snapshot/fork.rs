@@ -15,6 +15,7 @@ use super::store;
 use crate::context::Context;
 use crate::lifecycle::open::IfAbsent;
 use crate::network::{gate, rule_store};
+use crate::stack::boxed;
 use crate::state::lock::TaskLock;
 use crate::state::locked_task::LockedTask;
 use crate::state::records;
@@ -33,9 +34,9 @@ pub async fn fork(
     let rules = gate::rules_for_fork(source).await?;
     let identity = Identity { task, ..source.identity.clone() };
     let context = &Context { identity, choices: restore.choices.clone(), ..source.clone() };
-    let (task, _) = lock_recovered_task(context).await?;
+    let (task, _) = boxed(|| lock_recovered_task(context)).await?;
     if !exists(context, &task).await? {
-        return create_task(context, restore, rules, task).await;
+        return boxed(|| create_task(context, restore, rules, task)).await;
     }
     if !force {
         return Err(restore::task_exists(context.identity.task.as_str()));
@@ -43,9 +44,9 @@ pub async fn fork(
     drop(task.lock);
     let choices = task.record.as_ref().map_or(&restore.choices, |record| &record.metadata.choices);
     let existing = &context.with_choices(choices);
-    let mut session = SnapshotSession::open(existing, IfAbsent::Create).await?;
+    let mut session = boxed(|| SnapshotSession::open(existing, IfAbsent::Create)).await?;
     let replace = async {
-        session.replace_with(restore.clone()).await?;
+        boxed(|| session.replace_with(restore.clone())).await?;
         let lock = TaskLock::take(context).await?;
         rule_store::save(context, &lock, &*restore.engine, rules.as_ref()).await
     };

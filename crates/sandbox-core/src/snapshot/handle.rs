@@ -163,7 +163,7 @@ impl Snapshots {
             }
         };
         restore::check_settings(&saved, &choices)?;
-        let mut session = SnapshotSession::open(&context, IfAbsent::Create).await?;
+        let mut session = boxed(|| SnapshotSession::open(&context, IfAbsent::Create)).await?;
         let roll_back = async {
             let (saved, name) =
                 (session.store.catalogue()?.named(&name)?.clone(), name.as_str().into());
@@ -171,9 +171,8 @@ impl Snapshots {
             let metadata = &session.attachment.record.metadata;
             restore::check_settings(&saved, &metadata.choices)?;
             let Some(only) = &self.only else {
-                return session
-                    .replace_with(session.restore_of(saved, OriginEvent::RolledBack(name), undo))
-                    .await;
+                let restore = session.restore_of(saved, OriginEvent::RolledBack(name), undo);
+                return boxed(|| session.replace_with(restore)).await;
             };
             let dir = restore::dir_to_roll_back(only, &saved, metadata)?;
             let restore = session.restore_of(
@@ -181,7 +180,7 @@ impl Snapshots {
                 OriginEvent::DirRolledBack { dir: dir.clone(), name },
                 undo,
             );
-            session.replace_dir(restore, dir).await
+            boxed(|| session.replace_dir(restore, dir)).await
         };
         let rolled_back = Box::pin(roll_back).await;
         let left_out = contents::left_out(&session.attachment.record.metadata);

@@ -141,7 +141,7 @@ impl Restore {
         old: Option<&ManagedSandbox>,
         before_commit: &(dyn Fn() -> Result<()> + Sync),
     ) -> Result<(Attachment, Vec<Notice>)> {
-        let prepared = self.prepare(context).await?;
+        let prepared = boxed(|| self.prepare(context)).await?;
         let has_begun = AtomicBool::new(false);
         let before_commit = || {
             has_begun.store(true, Relaxed);
@@ -237,7 +237,7 @@ impl Restore {
                 return Err(error);
             }
         };
-        let committed = successor.commit().await?.ok_or_else(concurrent_change)?;
+        let committed = boxed(|| successor.commit()).await?.ok_or_else(concurrent_change)?;
         staged.commit().await.map(|()| committed)
     }
 
