@@ -39,6 +39,8 @@ pub fn purge_settings(dir: &Path, made_with: &Given) -> Result<Given> {
         platform: made_with.platform.clone(),
         network: Some(Network::Off),
         volumes: Some([volume].into()),
+        // The git directories in it are a sandbox's, and go too.
+        protect_git: Some(false),
         ..made_with.only(|setting| setting.is(Tag::ReachesEngine))
     })
 }

@@ -222,7 +222,7 @@ proptest! {
         let given = Given { runtime: Some(Runtime::Cli), engine_binary: Some("podman".into()), ..given };
         let volumes = Some([Volume::parse("/state/tasks/t:/purged", |path| Ok(path.into()))?].into());
         let Given { runtime, image, engine_binary, .. } = given.clone();
-        prop_assert_eq!(remove::purge_settings(Path::new("/state/tasks/t"), &given)?, Given { runtime, image, engine_binary, volumes, network: Some(Network::Off), ..Given::default() });
+        prop_assert_eq!(remove::purge_settings(Path::new("/state/tasks/t"), &given)?, Given { runtime, image, engine_binary, volumes, network: Some(Network::Off), protect_git: Some(false), ..Given::default() });
     }
 }
 
