@@ -400,7 +400,7 @@ impl World {
         eventually("no relay remains", || self.relays().is_empty());
         assert_eq!(
             self.host(
-                "ls -A ../state*/{tasks,records,states,gates}/ 2>/dev/null | grep -v -e ^../ -e '^$'"
+                "ls -A ../state*/{tasks,records,states,gates,private}/ 2>/dev/null | grep -v -e ^../ -e '^$'"
             )
             .stdout,
             ""

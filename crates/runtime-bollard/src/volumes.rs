@@ -22,7 +22,7 @@ impl Api {
 #[async_trait]
 impl Volumes for Api {
     async fn exists(&self, volume: &MountSource) -> Result<bool> {
-        let Some(name) = container::volume_name(volume) else { return Ok(false) };
+        let Some(name) = volume.volume_name() else { return Ok(false) };
         match self.answer(self.docker.inspect_volume(&name).await)? {
             Ok(_) => Ok(true),
             Err(reason) if refusals::is_missing_volume(&reason) => Ok(false),

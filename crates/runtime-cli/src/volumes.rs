@@ -30,7 +30,7 @@ impl Cli {
 #[async_trait]
 impl Volumes for Cli {
     async fn exists(&self, volume: &MountSource) -> Result<bool> {
-        let Some(name) = container::volume_name(volume) else { return Ok(false) };
+        let Some(name) = volume.volume_name() else { return Ok(false) };
         Ok(self.inspect_volume(&name).await?.is_some())
     }
 

@@ -112,6 +112,21 @@ impl Documents for Fake {
         self.step("delete state", |world| drop(world.states.remove(name)))
     }
 
+    fn private_names(&self) -> Vec<String> {
+        self.world().private.keys().cloned().collect()
+    }
+
+    fn load_private(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        Ok(self.world().private.get(name).cloned())
+    }
+
+    fn save_private(&self, name: &str, content: Option<&[u8]>) -> Result<()> {
+        self.step("save private", |world| match content {
+            Some(content) => drop(world.private.insert(name.into(), content.into())),
+            None => drop(world.private.remove(name)),
+        })
+    }
+
     fn load_cached(&self, _: &Path) -> Option<Vec<u8>> {
         None
     }

@@ -60,6 +60,7 @@ pub fn sample(runtime: &RuntimeTraits, mut given: Given, private: bool) -> Resul
         raw_flags: &Default::default(),
         guest_cpu: guest_cpu.as_ref(),
         kept_defaults: &Default::default(),
+        git_left_by: None,
         incarnation: "1",
     };
     let found = PathLookup::Some(PathKind::Directory, FileId { device: 0, inode: 0, born: 0 });

@@ -30,6 +30,8 @@ pub struct Call {
     pub recreate: bool,
     /// The snapshot of the task that a private sandbox starts from.
     pub from: Option<Name>,
+    /// The name of a private sandbox that has ended, whose git directories this one is to carry.
+    pub git_left_by: Option<String>,
     pub pull: Pull,
     /// The directory that commands start in. With `None`, it is the sandbox's own.
     pub cwd: Option<String>,
@@ -73,6 +75,7 @@ impl Default for Call {
             private: false,
             recreate: false,
             from: None,
+            git_left_by: None,
             pull: Pull::Never,
             cwd: None,
             cache_dir: None,

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use sandbox_domain::Result;
 use sandbox_domain::lifecycle::reap::ReapPolicy;
 use sandbox_domain::lifecycle::remove::Removal;
 use sandbox_domain::network::stored_rules::StoredRules;
@@ -12,6 +11,7 @@ use sandbox_domain::runtime::capabilities::Capabilities;
 use sandbox_domain::session::history::PastCommand;
 use sandbox_domain::settings::{Choices, Runtime};
 use sandbox_domain::state::record::{CreationMetadata, Record};
+use sandbox_domain::{Error, Result};
 use tracing::Instrument;
 
 use crate::admin::bulk::{self, Handled};
@@ -75,6 +75,11 @@ impl Task {
 
     pub async fn reap(&self, policy: &ReapPolicy, dry_run: bool) -> Reaped {
         reap::reap(&self.0, policy, dry_run).instrument(tracing::debug_span!("reap")).await
+    }
+
+    /// Carries and deletes the git directories that any private sandbox has left, and gives the failures.
+    pub async fn clear_leftovers(&self) -> Vec<Error> {
+        reap::clear_leftovers(&self.0).await
     }
 
     /// Stops the task's sandbox. False if it has none.

@@ -123,7 +123,7 @@ pub fn engine_mount(mount: &Mount, dialect: Dialect) -> Result<EngineMount> {
             bind(path, relabel.map(|relabel| if relabel == Relabel::Shared { "z" } else { "Z" }))
         }
         volume @ (MountSource::DurableVolume { .. } | MountSource::Volume(_)) => {
-            Ok(EngineMount::Volume { name: volume_name(volume).unwrap_or_default() })
+            Ok(EngineMount::Volume { name: volume.volume_name().unwrap_or_default() })
         }
     }
 }
@@ -131,14 +131,6 @@ pub fn engine_mount(mount: &Mount, dialect: Dialect) -> Result<EngineMount> {
 /// Whether Docker must be told not to fill a volume. It would fill a new durable one with no sign of whether it finished.
 pub fn starts_empty(mount: &Mount, dialect: Dialect) -> bool {
     dialect == Dialect::Docker && matches!(mount.source, MountSource::DurableVolume { .. })
-}
-
-pub fn volume_name(source: &MountSource) -> Option<String> {
-    match source {
-        MountSource::DurableVolume { task, part } => Some(format!("{task}-{part}")),
-        MountSource::Volume(name) => Some(name.clone()),
-        _ => None,
-    }
 }
 
 /// Where to mount an anonymous volume with the plan's labels. Podman cannot label one.

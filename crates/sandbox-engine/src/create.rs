@@ -120,7 +120,8 @@ fn dirs(plan: &Plan) -> Vec<Item<'static>> {
     if is_ours(TMP) || (plan.needs_tmp_on_disk() && !as_root) {
         items.push(item(TMP, 0o1777, None));
     }
-    for target in [HOME, WORKSPACE] {
+    let git_dirs = plan.metadata.repositories.iter().map(|repository| &*repository.git_dir);
+    for target in [HOME, WORKSPACE].into_iter().chain(git_dirs) {
         if is_ours(target) && !as_root {
             items.push(item(target, 0o1777, None));
         }

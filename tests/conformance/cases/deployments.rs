@@ -2,10 +2,12 @@
 
 use crate::lab::lab;
 use crate::notices::notice;
+use crate::process::Ran;
 use crate::world::World;
 
 crate::cases![
     a_caller_in_a_container_gets_its_own_files_or_an_error: Docker & Api,
+    a_caller_in_a_container_keeps_git_directories_in_volumes: Docker & Api,
     a_podman_connection_is_remote: Podman & Cli,
     an_engine_that_refuses_the_first_program_is_named: Docker & Cli,
     another_cpu_is_found_out_before_anything_is_made: Engine & Cli,
@@ -31,20 +33,39 @@ pub fn wrap_engine(w: &World, script: &str) {
     w.use_image("busybox");
 }
 
-fn a_caller_in_a_container_gets_its_own_files_or_an_error(w: &World) {
+/// Runs `script` in a container that has the engine's socket, and the directory `project`.
+fn in_a_container(w: &World, uid: u32, script: &str) -> Ran {
     let socket = std::env::var("DOCKER_HOST")
         .map_or("/var/run/docker.sock".into(), |host| host.replace("unix://", ""));
+    w.write("project/script", script);
+    w.host(&format!(
+        "chown {uid} project; docker run --rm --network=none --user={uid}:$(stat -c %g {socket}) --env=HOME=/tmp -v {socket}:/var/run/docker.sock -v {}:/bin/sandbox:ro -v $PWD/project:/project -v $PWD/project:/view:ro \
+         --env=SANDBOX_{{IMAGE,NETWORK,LABEL_NAMESPACE}} sandbox-lab/debian bash /project/script",
+        lab().join("bin/sandbox").display()
+    ))
+}
+
+fn a_caller_in_a_container_keeps_git_directories_in_volumes(w: &World) {
+    let script = "trap 'sandbox rm -q --purge' EXIT
+        export SANDBOX_HOST_USER=true; cd /project; git init -q; git config user.name A; git config user.email a@localhost
+        sandbox exec --mount-cwd 'git commit -q --allow-empty -m task'
+        echo mine >a; git add a
+        sandbox run --mount-cwd 'git stash -q; touch started; sleep 60' &
+        until [ -e started ]; do sleep .1; done; kill -9 $!; wait
+        sandbox run --mount-cwd 'git stash pop -q'; git log --format=%s; cat a";
+    let ran = in_a_container(w, 1000, script);
+    assert_eq!(ran.stdout, "task\nmine", "{ran:?}");
+    assert_eq!(w.host("docker volume ls -qf name=$SANDBOX_LABEL_NAMESPACE").stdout, "");
+}
+
+fn a_caller_in_a_container_gets_its_own_files_or_an_error(w: &World) {
     w.write("project/f", "the caller's");
     let script = "trap 'sandbox rm -q --purge' EXIT
         sandbox exec 'echo kept >f' && sandbox rm -q && sandbox exec -q cat f
         (cd /project && sandbox run --mount-cwd 'cat f; echo; touch new')
         (cd /etc && sandbox run --mount-cwd true 2>&1 | grep -c 'runs in a container')
         (cd /view && sandbox run --mount-cwd true 2>&1 | grep -c 'is read-only')";
-    let ran = w.host(&format!(
-        "docker run --rm --network=none -v {socket}:/var/run/docker.sock -v {}:/bin/sandbox:ro -v $PWD/project:/project -v $PWD/project:/view:ro \
-         --env=SANDBOX_{{IMAGE,NETWORK,LABEL_NAMESPACE}} sandbox-lab/debian bash -c \"{script}\"",
-        lab().join("bin/sandbox").display()
-    ));
+    let ran = in_a_container(w, 0, script);
     assert_eq!(ran.stdout, "kept\nthe caller's\n1\n1", "{ran:?}");
     assert!(w.cwd.join("project/new").exists());
 }

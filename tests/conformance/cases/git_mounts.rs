@@ -1,13 +1,18 @@
 //! A mounted repository: git's state crosses both ways, and the host's git runs nothing that a command wrote.
 
+use rustix::process::Signal;
+
 use super::working_copy::host;
 use crate::notices::notice_kinds;
+use crate::process::{eventually, host_processes, signal};
 use crate::world::World;
 
 crate::cases![
     branches_tags_the_stash_and_the_index_cross_both_ways: HostPaths,
     a_branch_that_both_sides_moved_is_kept_twice: HostPaths,
     work_that_an_operation_has_put_aside_is_never_lost: HostPaths,
+    a_private_sandbox_that_ends_early_loses_no_commit_or_stash: HostPaths,
+    what_a_private_sandbox_cannot_carry_is_kept_and_named: HostPaths,
     a_shallow_history_and_what_is_excluded_follow_the_host: HostPaths,
     no_setting_that_a_command_wrote_is_obeyed: HostPaths,
     no_hook_or_step_of_a_rebase_that_a_command_wrote_is_run: HostPaths,
@@ -103,6 +108,53 @@ fn work_that_an_operation_has_put_aside_is_never_lost(w: &World) {
         host(w, &format!("git checkout -qf main; git stash apply -q {}; tail -1 g", kept.unwrap())),
         "last"
     );
+}
+
+fn a_private_sandbox_that_ends_early_loses_no_commit_or_stash(w: &World) {
+    repository(w);
+    let stash = |name: &str| {
+        host(w, &format!("echo {name} >>a"));
+        format!("git commit -q --allow-empty -m {name}; git stash -q; echo started")
+    };
+    let restored = "git stash pop -q && git log -1 --format=%s && tail -1 a";
+
+    let mut caller = w.started(&["run", "--mount-cwd", &format!("{}; sleep 60", stash("killed"))]);
+    caller.kill().and_then(|()| caller.wait()).unwrap();
+    eventually("the watchdog has carried it", || w.host("ls ../state/private").stdout.is_empty());
+    assert_eq!(host(w, restored), "killed\nkilled");
+
+    // The watchdog dies too, so it is left to the next call.
+    let mut caller = w.started(&["run", "--mount-cwd", &format!("{}; sleep 60", stash("both"))]);
+    let is_watchdog = |process: &std::path::Path| {
+        let has = |file, text: &str| crate::process::file_has(process.join(file), text);
+        has("cmdline", "__background") && has("status", &format!("PPid:\t{}\n", caller.id()))
+    };
+    host_processes(is_watchdog).into_iter().for_each(|pid| signal(pid, Signal::KILL));
+    caller.kill().and_then(|()| caller.wait()).unwrap();
+    let next = w.json(&["run", "--task", "other", "--mount-cwd", restored]);
+    assert!(
+        next["stdout"] == "both\nboth\n" && notice_kinds(&next).contains(&"recovered"),
+        "{next}"
+    );
+
+    let caller = w.started(&["run", "--mount-cwd", &format!("{}; sleep 60", stash("removed"))]);
+    w.ok(&["rm", "--id", w.listed()[0]["name"].as_str().unwrap()]);
+    assert_ne!(crate::process::Ran::of(caller).code, 0);
+    assert_eq!(host(w, restored), "removed\nremoved");
+    w.assert_nothing_remains();
+}
+
+fn what_a_private_sandbox_cannot_carry_is_kept_and_named(w: &World) {
+    repository(w);
+    let script = "git commit -q --allow-empty -m kept; echo junk >.git/index";
+    assert!(w.run(&["run", "--mount-cwd", script]).stderr.contains("index"));
+    let told = w.run(&["run", "--mount-cwd", "true"]).stderr;
+    let kept = told.split([' ', ';']).find(|word| word.contains("/state/private/"));
+    assert_eq!(
+        host(w, &format!("cd {}; cat index; rm -r \"${{PWD%/*}}\"", kept.expect(&told))),
+        "junk"
+    );
+    assert!(!notice_kinds(&w.json(&["run", "--mount-cwd", "true"])).contains(&"not_carried"));
 }
 
 fn a_shallow_history_and_what_is_excluded_follow_the_host(w: &World) {

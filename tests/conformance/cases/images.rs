@@ -4,7 +4,7 @@ use std::os::unix::process::CommandExt;
 use serde_json::json;
 
 use crate::notices::notice;
-use crate::process::run;
+use crate::process::{eventually, run};
 use crate::target::{Need, ORDINARY_UID};
 use crate::world::World;
 
@@ -141,8 +141,14 @@ fn the_host_user_needs_no_passwd_entry(w: &World) {
 }
 
 fn what_root_made_inside_an_ordinary_user_can_purge(w: &World) {
-    as_ordinary_user(w, &["exec", "mkdir -p a/b ~/c && touch a/b/f ~/c/f && chmod 0 a/b"]);
+    as_ordinary_user(
+        w,
+        &["exec", "mkdir -p a/b ~/c && touch a/b/f ~/c/f && chmod 0 a/b && git init -q r"],
+    );
     as_ordinary_user(w, &["rm"]);
+    w.host(&format!("git init -q; chown -R {ORDINARY_UID} .")).ok();
+    as_ordinary_user(w, &["run", "--mount-cwd", "git commit -q --allow-empty -m root"]);
+    eventually("its git directory is deleted", || w.host("ls ../own/private").ok().is_empty());
     w.unset("SANDBOX_IMAGE");
     as_ordinary_user(w, &["rm", "--purge"]);
     assert_eq!(w.host("ls ../own/tasks").ok(), "");

@@ -1,6 +1,5 @@
 //! A connection to a sandbox's guest, and what is known of that sandbox.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -23,6 +22,7 @@ use crate::context::Context;
 use crate::logging;
 use crate::ports::SandboxAddress;
 use crate::runtime::select;
+use crate::state::claim::Claim;
 use crate::state::records;
 
 /// How long a sandbox may stay frozen, as it is while a snapshot is saved. Its link fails sooner if it falls silent.
@@ -64,8 +64,7 @@ pub struct Attachment {
 #[derive(Default)]
 pub struct MountMemory {
     watch: MountWatch,
-    /// What the crossings of each repository have seen.
-    pub seen: BTreeMap<usize, Vec<u8>>,
+    pub claim: Option<Claim>,
 }
 
 /// The copy of the user's directory that a boot is known to have.
@@ -96,7 +95,7 @@ impl Attachment {
         }
     }
 
-    fn memory(&self) -> MutexGuard<'_, MountMemory> {
+    pub fn memory(&self) -> MutexGuard<'_, MountMemory> {
         self.memory.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

@@ -24,6 +24,7 @@ use crate::context::Context;
 use crate::guest::attachment::Attachment;
 use crate::mounts::binds::{self, PreparedMounts};
 use crate::mounts::paths;
+use crate::state::claim::Claim;
 
 /// A sandbox that has been created.
 pub struct NewSandbox {
@@ -34,6 +35,7 @@ pub struct NewSandbox {
     pub mounts: PreparedMounts,
     /// The durable directories that had content already.
     pub occupied: Vec<String>,
+    claim: Option<Claim>,
 }
 
 /// Prepares the directories and has the engine create the sandbox. `None` if someone else took the name.
@@ -41,6 +43,7 @@ pub async fn new_sandbox(context: &Context, prepared: Prepared) -> Result<Option
     let Prepared { engine, mut plan, without_disk_limit, facts, program } = prepared;
     let binds = plan.metadata.binds.clone().unwrap_or_default();
     paths::trust_links(context, facts.host.paths.values())?;
+    let claim = Claim::take(context, &plan.metadata, &*engine)?;
     let (mut seed_notices, mut fresh) = (Vec::new(), Vec::new());
     for path in &plan.new_sources {
         context.host.make_empty(path, PathKind::Directory)?;
@@ -90,7 +93,7 @@ pub async fn new_sandbox(context: &Context, prepared: Prepared) -> Result<Option
     mounts.notices.splice(0..0, notices);
     let options = StartOptions { guest: program, without: mounts.without.clone() };
     let sandbox = ManagedSandbox { instance, metadata };
-    Ok(Some(NewSandbox { engine, sandbox, options, mounts, occupied }))
+    Ok(Some(NewSandbox { engine, sandbox, options, mounts, occupied, claim }))
 }
 
 /// Finds which of the persistent directories that are volumes exist. Also returns the durable directories that have content.
@@ -143,7 +146,7 @@ pub async fn first_start(
     context: &Context,
     created: &mut NewSandbox,
 ) -> Result<Option<Attachment>> {
-    let NewSandbox { engine, sandbox, options, mounts, .. } = created;
+    let NewSandbox { engine, sandbox, options, mounts, claim, .. } = created;
     let outcome = start::start(context, engine, sandbox, options, mounts).await;
     let result = match outcome {
         Ok(StartOutcome::Answered(attachment)) => {
@@ -152,6 +155,7 @@ pub async fn first_start(
             match attachment.require_shell().and(unenforced) {
                 Ok(notices) => {
                     mounts.notices.extend(notices);
+                    attachment.memory().claim = claim.take();
                     return Ok(Some(Attachment { is_new: true, ..*attachment }));
                 }
                 Err(refusal) => Err(refusal),

@@ -2,6 +2,7 @@
 
 pub mod create;
 pub mod find;
+pub mod leftovers;
 pub mod open;
 pub mod plan;
 pub mod purge;

@@ -271,6 +271,7 @@ fn build(
         guest_cpu: facts.guest_cpu.as_ref(),
         origin: facts.origin.as_ref(),
         kept_defaults: &facts.kept_defaults,
+        git_left_by: call.git_left_by.as_deref(),
         incarnation: &context.host.token(),
     };
     let mut plan = sandbox_domain::plan::plan(&spec, &facts.host, facts.image.as_ref(), runtime)?;

@@ -37,6 +37,9 @@ async fn purge(context: &Context) -> Result<bool> {
         let earlier = select::recorded_engine(context, last).await?;
         remove::purge_volumes(context, &lock, &*earlier).await?;
     }
+    if let Some(last) = &last {
+        boxed(|| remove::remove_git_volumes(context, last)).await?;
+    }
     let dir = context.task_dir();
     let had_dir = context.host.identify(&dir)?.is_some();
     let made_with = last.as_ref().map_or(&context.choices, |last| &last.metadata.choices);
@@ -63,7 +66,8 @@ async fn delete_history(context: &Context) -> Result<bool> {
     Ok(is_there)
 }
 
-async fn delete_dir(context: &Context, dir: &Path, made_with: &Given) -> Result<()> {
+/// Deletes a directory that a sandbox `made_with` these settings could write.
+pub async fn delete_dir(context: &Context, dir: &Path, made_with: &Given) -> Result<()> {
     if context.host.delete_dir(dir).await? {
         return Ok(());
     }

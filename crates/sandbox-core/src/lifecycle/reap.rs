@@ -1,17 +1,20 @@
 //! The reaper: removing this owner's sandboxes, volumes and images that are no longer needed.
 
 use sandbox_domain::lifecycle::reap::{ReapPolicy, ReapVerdict, origin};
+use sandbox_domain::mounts::directories::private_dir;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::state::record::ManagedSandbox;
 use sandbox_domain::{Error, Result};
 use serde::Serialize;
 
 use super::find::Located;
+use super::{leftovers, purge};
 use crate::admin::info::Info;
 use crate::admin::list::{Inventory, inventory};
 use crate::context::Context;
 use crate::runtime::select;
 use crate::snapshot::gc;
+use crate::stack::boxed;
 use crate::state::lock::TaskLock;
 
 /// What a sweep did.
@@ -40,8 +43,10 @@ impl Reaped {
 
 /// Removes what `policy` says is due, on every engine, and then what was left without a sandbox.
 pub async fn reap(context: &Context, policy: &ReapPolicy, dry_run: bool) -> Reaped {
+    let mut unrecovered = if dry_run { Vec::new() } else { clear_leftovers(context).await };
     let Inventory { engines, found, failures } = inventory(context, policy.profile.is_none()).await;
     let mut reaped = Reaped { failures, ..Reaped::default() };
+    reaped.failures.append(&mut unrecovered);
     for located in &found {
         if policy.judge(&located.sandbox, context.host.now()) != ReapVerdict::Keep {
             reaped.add(located, reap_one(context, located, policy, dry_run).await);
@@ -64,6 +69,27 @@ pub async fn reap(context: &Context, policy: &ReapPolicy, dry_run: bool) -> Reap
         reaped.failures.push(error);
     }
     reaped
+}
+
+/// Carries and deletes the git directories that private sandboxes have left, and gives the failures.
+pub async fn clear_leftovers(context: &Context) -> Vec<Error> {
+    let mut failures = leftovers::recover_all(context).await;
+    for name in context.host.private_names() {
+        failures.extend(boxed(|| delete_as_root(context, &name)).await.err());
+    }
+    failures
+}
+
+/// Deletes carried git directories that have files of another user, which takes a sandbox.
+async fn delete_as_root(context: &Context, name: &str) -> Result<()> {
+    let Some((left, _lock)) =
+        leftovers::lock_if_left(context, name, &|left| left.carried.is_none()).await?
+    else {
+        return Ok(());
+    };
+    let dir = private_dir(context.host.state_dir(), name);
+    purge::delete_dir(context, &dir, &left.helper_choices().given).await?;
+    leftovers::delete(context, left).await
 }
 
 async fn sweep_processes(context: &Context) -> Result<()> {

@@ -13,6 +13,7 @@ use crate::context::Context;
 use crate::logging;
 use crate::mounts::paths;
 use crate::network::rule_store;
+use crate::runtime::select;
 use crate::snapshot::store::release_image;
 use crate::state::lock::TaskLock;
 use crate::state::locked_task::LockedTask;
@@ -126,6 +127,16 @@ pub async fn purge_volumes(context: &Context, _: &TaskLock, engine: &dyn Engine)
             metadata.profile == identity.profile && metadata.task == identity.task
         }) {
             volumes.remove_orphan(&volume.name).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Removes the volumes that hold the git directories of a sandbox that is gone.
+pub async fn remove_git_volumes(context: &Context, record: &Record) -> Result<()> {
+    for name in record.metadata.repositories.iter().filter_map(|it| it.volume.as_ref()) {
+        if let Some(volumes) = select::recorded_engine(context, record).await?.volumes() {
+            volumes.remove_orphan(name).await?;
         }
     }
     Ok(())

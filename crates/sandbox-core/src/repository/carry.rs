@@ -1,7 +1,6 @@
 //! Carrying git's state between each mounted repository and the sandbox's own git directory.
 
-use std::path::{Path, PathBuf};
-use std::sync::PoisonError;
+use std::path::PathBuf;
 
 use sandbox_domain::ports::{Crossed, CrossingRequest, Lock};
 use sandbox_domain::repository::crossing;
@@ -27,8 +26,8 @@ fn fingerprint_on_host(context: &Context, repository: &MountedRepository) -> u64
         .fingerprint(&repository.on_host.git_dirs().map(PathBuf::as_path).collect::<Vec<_>>())
 }
 
-fn fingerprint_as_stored(context: &Context, repository: &MountedRepository) -> u64 {
-    context.repositories.fingerprint(repository.stored_at.as_deref().as_slice())
+pub fn fingerprint_as_stored(context: &Context, repository: &MountedRepository) -> u64 {
+    context.repositories.fingerprint(&[&repository.stored_at])
 }
 
 /// Whether the host's side has changed since the two last agreed.
@@ -42,10 +41,12 @@ pub fn has_changed_on_host(
         || both.any(|(repository, agreed)| fingerprint_on_host(context, repository) != agreed.host)
 }
 
-/// Whether a command has changed a git directory of the sandbox's since it was last carried.
+/// Whether a command may have changed a git directory of the sandbox's since it was last carried.
 pub fn has_uncarried(context: &Context, metadata: &CreationMetadata, watch: &MountWatch) -> bool {
     let mut both = metadata.repositories.iter().zip(&watch.agreed);
-    both.any(|(repository, agreed)| fingerprint_as_stored(context, repository) != agreed.stored)
+    both.any(|(repository, agreed)| {
+        repository.volume.is_some() || fingerprint_as_stored(context, repository) != agreed.stored
+    })
 }
 
 /// Takes the lock for all that changes a task's own git directories or its mounts.
@@ -69,6 +70,12 @@ pub async fn carry(context: &Context, attachment: &Attachment) -> Vec<Notice> {
         if let (Err(error), None) = (carried, attachment.link.failure()) {
             notices.push(crossing::failed(repository.on_host.dir(), &error));
         }
+    }
+    let carried = attachment.last_watch().agreed.iter().map(|agreed| agreed.stored).collect();
+    if let Some(claim) = &mut attachment.memory().claim
+        && let Err(error) = claim.note_carried(context, carried)
+    {
+        notices.push(crossing::failed(first.on_host.dir(), &error));
     }
     notices
 }
@@ -137,16 +144,11 @@ async fn pass(
     let hidden: Vec<_> = hidden.map(|bind| bind.real.clone()).collect();
     let (runner, context) =
         (BlockingRunner::new(context, &attachment.link, "carrying git's state"), context.clone());
-    let memory = attachment.memory.clone();
     runner
         .run(move |guest| {
-            let in_memory = || memory.lock().unwrap_or_else(PoisonError::into_inner);
-            let file = seen_file(&context, &repository, at);
-            let mut seen = match &file {
-                Some(file) => context.host.load_cached(file).unwrap_or_default(),
-                None => in_memory().seen.remove(&at).unwrap_or_default(),
-            };
-            let before = file.as_ref().map(|_| seen.clone());
+            let file = repository.stored_at.with_extension("seen");
+            let before = context.host.load_cached(&file).unwrap_or_default();
+            let mut seen = before.clone();
             let request = CrossingRequest {
                 repository: &repository,
                 changed,
@@ -154,21 +156,10 @@ async fn pass(
                 seen: &mut seen,
             };
             let crossed = context.repositories.cross(request, context.access(), guest);
-            match &file {
-                Some(file) if before.as_ref() != Some(&seen) => {
-                    context.host.save_cached(file, &seen)?
-                }
-                Some(_) => {}
-                None => drop(in_memory().seen.insert(at, seen)),
+            if seen != before {
+                context.host.save_cached(&file, &seen)?;
             }
             crossed
         })
         .await
-}
-
-/// Where a task keeps what its crossings have seen. A private sandbox has that in memory.
-fn seen_file(context: &Context, repository: &MountedRepository, at: usize) -> Option<PathBuf> {
-    let in_task_dir = || context.task_dir().join(format!("git-{at}"));
-    let name = || repository.stored_at.as_deref().map_or_else(in_task_dir, Path::to_owned);
-    (!context.call.private).then(|| name().with_extension("seen"))
 }

@@ -13,6 +13,7 @@ use super::sandbox::{Sandbox, private_is_gone};
 use crate::guest::attachment::Attachment;
 use crate::guest::relay_client::QUICK_ANSWER_TIMEOUT;
 use crate::guest::request::greet;
+use crate::lifecycle::leftovers;
 use crate::lifecycle::open::{IfAbsent, Opening};
 use crate::mounts::binds;
 use crate::repository::watch::{self, Readiness};
@@ -71,6 +72,8 @@ impl Sandbox {
         {
             if let Some(engine) = current.engine.as_ref().filter(|_| self.is_private()) {
                 engine.remove(&current.id, true).await?;
+                let notices = boxed(|| leftovers::release(self.context(), &current, false)).await;
+                self.notice_queue().add(notices);
             }
             let if_absent = if needs == Precondition::GuestUnlessRemoved {
                 IfAbsent::CreateIfRecorded

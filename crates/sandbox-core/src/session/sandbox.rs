@@ -6,6 +6,7 @@ use std::time::Duration;
 use sandbox_domain::lifecycle::remove::Removal;
 use sandbox_domain::network::policy::Policy;
 use sandbox_domain::network::stored_rules::StoredRules;
+use sandbox_domain::repository::crossing;
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_protocol::{Exec, Request};
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
@@ -18,6 +19,7 @@ use crate::guest::attachment::{Attachment, WorkingCopy};
 use crate::guest::connect::{ConnectOutcome, connect};
 use crate::guest::relay_client::through_relay;
 use crate::lifecycle::find::Located;
+use crate::lifecycle::leftovers;
 use crate::lifecycle::open::{IfAbsent, Opening};
 use crate::lifecycle::remove::{self, release_root, stop_and_remove};
 use crate::lifecycle::start::discard;
@@ -96,8 +98,14 @@ impl Sandbox {
                 let changes_rules =
                     context.call.recreate && context.call.rules.needs_the_gate().is_some();
                 let version = if changes_rules { Request::Gate.min_version() } else { 1 };
-                boxed(|| Opening::new(&context, None, if_absent).needing_guest(version).run())
-                    .await?
+                let opening =
+                    || Opening::new(&context, None, if_absent).needing_guest(version).run();
+                let opened = boxed(opening).await;
+                if opened.is_err() && context.call.private {
+                    // It may have made git directories, which hold nothing.
+                    boxed(|| leftovers::recover_for(&context, &[])).await;
+                }
+                opened?
             }
         };
         attachment.log_identity();
@@ -113,6 +121,10 @@ impl Sandbox {
             } else {
                 boxed(|| gate::check_rules(&context, &attachment, &mut notices)).await?
             };
+            let mounted = &attachment.record.metadata.repositories;
+            if !mounted.is_empty() {
+                notices.extend(boxed(|| leftovers::recover_for(&context, mounted)).await);
+            }
             notices.extend(provide_copy(&context, &mut attachment).await?);
             if let Some(rules) = &rules {
                 notices.extend(boxed(|| gate::sync(&context, &attachment, rules)).await?);
@@ -124,6 +136,7 @@ impl Sandbox {
             Err(error) => {
                 if let Some(engine) = attachment.engine.as_ref().filter(|_| context.call.private) {
                     discard(&**engine, &attachment.id).await;
+                    boxed(|| leftovers::release(&context, &attachment, true)).await;
                 }
                 return Err(error);
             }
@@ -159,6 +172,12 @@ impl Sandbox {
         Some(format!("task {:?}, on {root} (runtime {})", metadata.task.as_str(), metadata.runtime))
     }
 
+    /// Whether it is private and has git directories, which must be carried should this process die.
+    #[doc(hidden)]
+    pub async fn has_private_git(&self) -> bool {
+        self.current().await.memory().claim.is_some()
+    }
+
     /// Whether it ends when it is closed, as with `open_private` or with the `reuse` setting off.
     pub fn is_private(&self) -> bool {
         self.context().call.private
@@ -169,11 +188,15 @@ impl Sandbox {
     pub async fn close(&self) -> Result<()> {
         self.0.closed.cancel();
         let attachment = self.0.attachment.lock().await;
-        // Its own git directories go with it, and a job may have committed there.
+        let mut is_carried = false;
+        // A job may have committed in its own git directories.
         if self.is_private() && !self.0.is_borrowed && attachment.link.failure().is_none() {
-            let carried =
-                timeout(CARRY_TIMEOUT, boxed(|| carry::carry(self.context(), &attachment))).await;
-            self.notice_queue().add(carried.unwrap_or_default());
+            let carrying = boxed(|| carry::carry(self.context(), &attachment));
+            if let Ok(notices) = timeout(CARRY_TIMEOUT, carrying).await {
+                is_carried = attachment.link.failure().is_none()
+                    && !notices.iter().any(crossing::is_failure);
+                self.notice_queue().add(notices);
+            }
         }
         attachment.link.close();
         // A copy that takes longer leaves at most a temporary file.
@@ -183,6 +206,9 @@ impl Sandbox {
         {
             stop_and_remove(&**engine, &attachment.id).await?;
             release_root(self.context(), &**engine, &attachment.record.metadata).await;
+            let releasing = boxed(|| leftovers::release(self.context(), &attachment, is_carried));
+            let notices = timeout(CARRY_TIMEOUT, releasing).await.unwrap_or_default();
+            self.notice_queue().add_once(notices);
         }
         Ok(())
     }

@@ -62,6 +62,8 @@ pub enum NoticeKind {
     Unmerged,
     /// Commits or other state of git's stay in the sandbox.
     NotCarried,
+    /// What a private sandbox had left in its git directory has reached your repository.
+    Recovered,
     /// A changed file is one that your tools run without asking.
     RunsUnasked,
     /// Your repository is on another branch than the one that the copy follows.
@@ -89,6 +91,7 @@ impl NoticeKind {
             | Self::ImageMoved
             | Self::ImageIgnored
             | Self::Fallback
+            | Self::Recovered
             | Self::Protected => NoticeLevel::Info,
             _ => NoticeLevel::Warning,
         }

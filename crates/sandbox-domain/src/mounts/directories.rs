@@ -30,3 +30,10 @@ pub fn task_dir(state_dir: &Path, task: &str) -> PathBuf {
 
 /// In the state directory: a file for each named lock, while it is held.
 pub const LOCKS: &str = "locks";
+/// In the state directory: the git directories of private sandboxes, and a document for each such sandbox.
+pub const PRIVATE: &str = "private";
+
+/// The directory with the git directories of the private sandbox called `name`.
+pub fn private_dir(state_dir: &Path, name: &str) -> PathBuf {
+    state_dir.join(PRIVATE).join(name)
+}

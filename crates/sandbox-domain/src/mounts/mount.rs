@@ -38,6 +38,15 @@ impl MountSource {
     pub fn null_device() -> Self {
         Self::Host { path: "/dev/null".into(), relabel: None }
     }
+
+    /// What a container engine calls it, if it is a volume.
+    pub fn volume_name(&self) -> Option<String> {
+        match self {
+            Self::DurableVolume { task, part } => Some(format!("{task}-{part}")),
+            Self::Volume(name) => Some(name.clone()),
+            _ => None,
+        }
+    }
 }
 
 /// One mount of a plan. `reason` says why it is there, for `sandbox plan`.

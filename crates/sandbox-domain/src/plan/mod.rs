@@ -61,6 +61,8 @@ pub struct PlanInputs<'a> {
     pub origin: Option<&'a SnapshotOrigin>,
     /// The defaults that it keeps from the sandbox that it follows.
     pub kept_defaults: &'a Given,
+    /// The name of a private sandbox that has ended, whose git directories this one is to carry.
+    pub git_left_by: Option<&'a str>,
     /// Random, and new for each plan.
     pub incarnation: &'a str,
 }
@@ -267,12 +269,13 @@ pub fn plan(
     }
 
     let task = inputs.identity.name();
+    let name = if inputs.private { format!("{task}-{}", inputs.incarnation) } else { task.clone() };
     let saved_root = inputs.origin.and_then(|origin| origin.root.as_ref());
     let Arrangement { mounts, binds, repositories, seeds, uncovered, mount_parents, is_sealed } =
         Layout {
             settings: &settings,
             task: &task,
-            is_private: inputs.private,
+            private_git: inputs.private.then_some(inputs.git_left_by.unwrap_or(&name)),
             guarded: inputs.guarded,
             exec_in_run: is_s6(&entrypoint),
             host,
@@ -299,7 +302,7 @@ pub fn plan(
 
     let metadata = CreationMetadata {
         on_root: on_root.map(String::from).collect(),
-        name: if inputs.private { format!("{task}-{}", inputs.incarnation) } else { task },
+        name,
         profile: inputs.identity.profile.clone(),
         task: inputs.identity.task.clone(),
         private: inputs.private,

@@ -65,6 +65,11 @@ pub trait Documents: Records {
     /// Edits a task's state. No other process's change comes between the reading and the writing.
     fn change_state(&self, name: &str, edit: Edit<'_>) -> Result<()>;
     fn delete_state(&self, name: &str) -> Result<()>;
+    /// The names of the private sandboxes that have git directories.
+    fn private_names(&self) -> Vec<String>;
+    fn load_private(&self, name: &str) -> Result<Option<Vec<u8>>>;
+    /// Replaces such a sandbox's document without a sync or, with `None`, deletes it.
+    fn save_private(&self, name: &str, content: Option<&[u8]>) -> Result<()>;
     /// Reads a cache's file. One that cannot be read is a miss.
     fn load_cached(&self, file: &Path) -> Option<Vec<u8>>;
     /// Replaces a cache's file, without a sync.

@@ -25,8 +25,11 @@ pub struct MountedRepository {
     /// The sandbox's git directory, and the work tree's top there.
     pub git_dir: String,
     pub top: Option<String>,
-    /// Where the host keeps that git directory, unless it is in memory.
-    pub stored_at: Option<PathBuf>,
+    /// Where the host keeps that git directory. What its crossings have seen is beside it.
+    pub stored_at: PathBuf,
+    /// The volume that has it instead, where the engine cannot mount the state directory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub volume: Option<String>,
 }
 
 /// Where a repository is on the host. None of its paths has a link.

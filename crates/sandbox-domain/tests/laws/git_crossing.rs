@@ -5,6 +5,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use sandbox_domain::repository::crossing::{GitState, Side, plan};
 use sandbox_domain::repository::index::Index;
+use sandbox_domain::repository::leftover::PrivateGit;
 use sandbox_domain::repository::refs::{Head, ObjectId, RefMap, RefName, Refs};
 
 use crate::seeded;
@@ -63,4 +64,15 @@ fn a_name_that_git_could_take_for_more_than_a_ref_is_refused() {
         assert!(RefName::parse(bad.as_bytes()).is_err(), "{bad:?}");
     }
     assert!(RefName::branch("-x").is_err() && RefName::branch("fix/é").is_ok());
+}
+
+#[test]
+fn a_private_sandboxs_record_of_format_1_says_what_is_left_to_carry() {
+    let left = PrivateGit::decode(include_bytes!("../v1/private.json")).unwrap().unwrap();
+    let carried = left.carried.clone().unwrap();
+    assert!(!left.has_uncarried(&carried) && left.has_uncarried(&[1]));
+    assert!(left.is_for_any_of(left.repositories()) && !left.is_for_any_of(&[]));
+    let helper = left.helper_choices().given;
+    assert_eq!((helper.host_user, helper.persistent), (Some(true), Some(false)));
+    assert!(!PrivateGit { carried: None, ..left }.has_uncarried(&[1]));
 }

@@ -263,6 +263,7 @@ impl Situation {
             raw_flags: &Default::default(),
             guest_cpu: None,
             kept_defaults: &Default::default(),
+            git_left_by: None,
             incarnation: "123",
         };
         plan(&spec, &host, Some(&self.image), &self.runtime)

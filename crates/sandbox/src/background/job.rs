@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, ChildStdin, Command, Stdio};
 use std::sync::Arc;
 
 use sandbox_core::SandboxAddress;
@@ -57,11 +57,13 @@ pub enum Work {
     Reap {
         keep_stopped: TimeSpan,
     },
+    /// Carries what private sandboxes have left in their git directories.
+    Recover,
     #[cfg(feature = "gate")]
     Gate,
 }
 
-/// All that a background job needs to know. It reads this from stdin, as JSON.
+/// All that a background job needs to know. It reads this from stdin, as JSON, up to the end.
 #[derive(Serialize, Deserialize)]
 pub struct BackgroundJob {
     pub state_dir: PathBuf,
@@ -95,6 +97,14 @@ impl BackgroundJob {
 
     /// Starts `helper` on it. The receiver gets the cause if the job fails while this process lives.
     pub fn start(&self, helper: &Helper) -> io::Result<oneshot::Receiver<String>> {
+        self.start_held(helper).map(|(_, failure)| failure)
+    }
+
+    /// As [`start`](Self::start), but the job begins only when the pipe is dropped, or this process ends.
+    pub fn start_held(
+        &self,
+        helper: &Helper,
+    ) -> io::Result<(Option<ChildStdin>, oneshot::Receiver<String>)> {
         let names = ENGINE_VARIABLES.into_iter().chain(["PATH", "LD_LIBRARY_PATH"]);
         let mut child = Command::new(&helper.program)
             .args(&helper.arguments)
@@ -106,7 +116,8 @@ impl BackgroundJob {
             .stdout(Stdio::null())
             .stderr(Stdio::piped())
             .spawn()?;
-        if let Some(mut stdin) = child.stdin.take()
+        let mut pipe = child.stdin.take();
+        if let Some(stdin) = &mut pipe
             && let Err(error) = stdin.write_all(&serde_json::to_vec(self)?)
         {
             tracing::debug!(%error, "a background job ended before it read its input");
@@ -115,7 +126,7 @@ impl BackgroundJob {
         // The wait also spares a caller that lives long a zombie. By then, nobody may be listening.
         let wait = move || failure_of(child).map(|cause| sender.send(cause));
         std::thread::Builder::new().stack_size(64 << 10).spawn(wait)?;
-        Ok(receiver)
+        Ok((pipe, receiver))
     }
 }
 

@@ -8,7 +8,7 @@ use sandbox_core::{Call, Task};
 use sandbox_domain::Result;
 
 use super::job::{BackgroundJob, Work};
-use super::{log, reaper};
+use super::{log, reaper, watchdog};
 use crate::engines::Adapters;
 use crate::host::LocalHost;
 use crate::manager::Manager;
@@ -37,7 +37,7 @@ async fn run(BackgroundJob { state_dir, identity, choices, work }: BackgroundJob
     }
     let name = match work {
         Work::Relay { .. } => "relay",
-        Work::Reap { .. } => "reaper",
+        Work::Reap { .. } | Work::Recover => "reaper",
         #[cfg(feature = "gate")]
         Work::Gate => "gate",
     };
@@ -52,14 +52,20 @@ async fn run(BackgroundJob { state_dir, identity, choices, work }: BackgroundJob
         }
     }
     let host = LocalHost { state_dir: state_dir.clone() };
-    let adapters = Adapters { state_dir, caller: Arc::new(crate::caller::capture()), own: None };
-    let task = Task::new(adapters.into_context(identity, choices, Call::default()));
+    let caller = Arc::new(crate::caller::capture());
+    let call = Call { caller: caller.clone(), ..Call::default() };
+    let task =
+        Task::new(Adapters { state_dir, caller, own: None }.into_context(identity, choices, call));
     match work {
         Work::Relay { socket, destination } => {
             relay::serve(&task, &host, &socket, &destination).await
         }
         #[cfg(feature = "gate")]
         Work::Gate => crate::gates::serve(&task, &host).await,
+        Work::Recover => {
+            watchdog::recover(&task, &host).await;
+            Ok(())
+        }
         Work::Reap { keep_stopped } => {
             reaper::reap(Manager { task, keep_stopped }).await;
             Ok(())

@@ -1,12 +1,13 @@
 //! Records, task states and caches: the small files in the state directory.
 
-use std::fs::{self, File};
+use std::fs::{self, DirEntry, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use sandbox_domain::Result;
+use sandbox_domain::mounts::directories::PRIVATE;
 use sandbox_domain::ports::{Directories, Documents, Edit, Records};
 use sandbox_domain::state::record::{TOMBSTONE, is_a_record};
 use sandbox_fs::{Durability, FileLock, LockMode, unless_absent, write_atomic};
@@ -136,6 +137,24 @@ impl Documents for LocalHost {
             self.remove(STATES, name)?;
         }
         Ok(())
+    }
+
+    fn private_names(&self) -> Vec<String> {
+        let entries = fs::read_dir(self.state_dir.join(PRIVATE)).into_iter().flatten().flatten();
+        let name =
+            |entry: DirEntry| Some(entry.file_name().to_str()?.strip_suffix(".json")?.into());
+        entries.filter_map(name).collect()
+    }
+
+    fn load_private(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        self.read(PRIVATE, name)
+    }
+
+    fn save_private(&self, name: &str, content: Option<&[u8]>) -> Result<()> {
+        match content {
+            Some(content) => self.write(PRIVATE, name, content, Durability::Unsynced),
+            None => self.remove(PRIVATE, name).map(drop),
+        }
     }
 
     fn load_cached(&self, file: &Path) -> Option<Vec<u8>> {

@@ -29,6 +29,7 @@ use sandbox_domain::{Error, Progress, Result};
 
 use crate::Manager;
 use crate::background::reaper::reap_if_due;
+use crate::background::watchdog;
 use crate::host::{PipeWait, path_error, read_traced, trace_path};
 
 /// Which task, and how its sandbox should be.
@@ -220,6 +221,11 @@ impl Settings {
         let settings = self.clone();
         let resolved = pipes::without_blocking(move || settings.resolve(kind)).await?;
         let sandbox = open(resolved.manager.task.clone()).await?;
+        if let Some(helper) = &resolved.outliving_helper
+            && sandbox.has_private_git().await
+        {
+            watchdog::start(&resolved.manager.task, &resolved.host, helper);
+        }
         if resolved.reaper && self.substitute.is_none() {
             reap_if_due(&resolved.manager, &resolved.host, resolved.helper.as_ref());
         }

@@ -26,6 +26,8 @@ pub(super) struct Resolved {
     pub host: LocalHost,
     pub reaper: bool,
     pub helper: Option<Helper>,
+    /// What runs a job that must outlive this process, and reach its sandboxes.
+    pub outliving_helper: Option<Helper>,
 }
 
 impl Settings {
@@ -84,6 +86,7 @@ impl Settings {
             private,
             recreate: self.recreate,
             from: self.from.clone(),
+            git_left_by: None,
             pull: options.pull,
             cwd: options.cwd,
             timeout: options.timeout.limit(),
@@ -120,6 +123,9 @@ impl Settings {
             |(program, arguments)| Helper { program, arguments, caller: caller.clone() };
         let helper = self.helper.clone().map(|program| as_helper((program, Vec::new())));
         let gate_helper = self.gate_command.clone().map(as_helper).or(helper.clone());
+        // Another program could not reach a sandbox on this one's own runtime.
+        let outliving_helper =
+            gate_helper.filter(|_| self.own.is_none() && self.substitute.is_none());
         let adapters =
             Adapters { state_dir: host.state_dir.clone(), caller, own: self.own.clone() };
         let mut context = adapters.into_context(identity.clone(), choices, call);
@@ -128,11 +134,10 @@ impl Settings {
         }
         match &self.substitute {
             Some(substitute) => context = substitute(context),
-            // Another program could not reach a sandbox on this one's own runtime.
-            None => context.gates = gates(&host, gate_helper.filter(|_| self.own.is_none())),
+            None => context.gates = gates(&host, outliving_helper.clone()),
         }
         let manager = Manager { task: Task::new(context), keep_stopped: options.keep_stopped };
-        Ok(Resolved { manager, host, reaper: options.reaper, helper })
+        Ok(Resolved { manager, host, reaper: options.reaper, helper, outliving_helper })
     }
 }
 

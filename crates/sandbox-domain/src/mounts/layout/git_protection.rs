@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::inputs::Layout;
 use super::table::{MountEntry, MountTable};
 use crate::mounts::binds::{Bind, BindRole};
-use crate::mounts::directories::{WORKSPACE, task_dir};
+use crate::mounts::directories::{WORKSPACE, private_dir, task_dir};
 use crate::mounts::host_paths::{PathKind, PathLookup, PathTrace};
 use crate::mounts::mount::MountSource;
 use crate::mounts::volumes::MountTarget;
@@ -13,7 +13,6 @@ use crate::mounts::worktrees::lexically;
 use crate::repository::mounted::{
     BORROWED, BORROWED_OBJECTS, Location, MountSurvey, MountedRepository, RootRepository, Trusted,
 };
-use crate::settings::units::{ByteSize, GIB};
 use crate::state::identity::digest;
 use crate::working_copy::listed;
 use crate::{Error, ErrorKind, Notice, NoticeKind, Result};
@@ -120,19 +119,18 @@ impl Layout<'_> {
             "git-{}",
             &digest(&[own.as_os_str().as_encoded_bytes(), git_dir.as_bytes()])[..12]
         );
-        let is_stored =
-            !self.is_private && self.runtime.sharing.shares_at_same_path(&self.host.state_dir);
-        let stored_at = is_stored.then(|| task_dir(&self.host.state_dir, self.task).join(name));
-        table.replace(match &stored_at {
-            Some(dir) => {
-                MountEntry::host(&git_dir, dir, PathKind::Directory, BindRole::Durable, reason)
-            }
-            None => MountEntry::new(
-                &git_dir,
-                MountSource::Scratch { size: ByteSize(10 * GIB), exec: true },
-                false,
-                reason,
-            ),
+        let state_dir = &self.host.state_dir;
+        let (holder, stored_at) = match self.private_git {
+            Some(private) => (private, private_dir(state_dir, private).join(&name)),
+            None => (self.task, task_dir(state_dir, self.task).join(&name)),
+        };
+        let mut volume = None;
+        table.replace(if self.runtime.sharing.shares_at_same_path(state_dir) {
+            MountEntry::host(&git_dir, &stored_at, PathKind::Directory, BindRole::Durable, reason)
+        } else {
+            let source = MountSource::DurableVolume { task: holder.into(), part: name };
+            volume = source.volume_name();
+            MountEntry::new(&git_dir, source, false, reason)
         });
         if own == shared && git_dir != bind.target {
             table.pin_parents(&git_dir, own, BindRole::Git);
@@ -171,7 +169,13 @@ impl Layout<'_> {
             borrow(&lexically(&Path::new(&git_dir).join(BORROWED_OBJECTS), named), real);
         }
         let top = top.as_ref().map(|_| bind.target.clone());
-        Ok(Some(MountedRepository { on_host: root.location.clone(), git_dir, top, stored_at }))
+        Ok(Some(MountedRepository {
+            on_host: root.location.clone(),
+            git_dir,
+            top,
+            stored_at,
+            volume,
+        }))
     }
 
     /// Covers what `hide` names wherever a mount shows it.

@@ -49,7 +49,8 @@ pub struct Layout<'a> {
     pub settings: &'a Effective,
     /// The long-lived sandbox's name, which names the durable directories.
     pub task: &'a str,
-    pub is_private: bool,
+    /// The name of the private sandbox whose git directories it has. With `None`, it has the task's.
+    pub private_git: Option<&'a str>,
     pub guarded: &'a ProtectedPaths,
     /// Whether programs may run from `/run`, as an s6 init needs.
     pub exec_in_run: bool,
