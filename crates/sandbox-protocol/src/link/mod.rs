@@ -159,21 +159,29 @@ async fn write_frames(shared: &Shared, writer: &mut (impl AsyncWrite + Unpin)) -
     }
 }
 
+/// The buffer for reading starts small, since a short call would spend longer on touching its pages than on its messages.
+const FIRST_READ: usize = 4 << 10;
+/// It grows to this while reads fill it. That holds any frame.
+const LARGEST_READ: usize = 4 * MAX_PAYLOAD;
+
 async fn read_frames(
     shared: &Shared,
     mut reader: impl AsyncRead + Unpin,
     open: impl Fn(u32) -> bool,
 ) -> LinkError {
-    let mut buffer = Vec::with_capacity(4 * MAX_PAYLOAD);
+    let (mut buffer, mut filled) = (vec![0; FIRST_READ], 0);
     loop {
-        match reader.read_buf(&mut buffer).await {
+        match reader.read(&mut buffer[filled..]).await {
             Ok(0) => return LinkError::Ended(String::new()),
-            Ok(_) => shared.state().heard = Instant::now(),
+            Ok(length) => {
+                filled += length;
+                shared.state().heard = Instant::now();
+            }
             Err(error) => return LinkError::Ended(error.to_string()),
         }
         let mut used = 0;
         loop {
-            let step = Frame::decode(&buffer[used..]).and_then(|frame| match frame {
+            let step = Frame::decode(&buffer[used..filled]).and_then(|frame| match frame {
                 Some(frame) => dispatch(shared, &frame, &open).map(|()| frame.encoded_len()),
                 None => Ok(0),
             });
@@ -183,7 +191,12 @@ async fn read_frames(
                 Err(what) => return LinkError::Violation(what),
             }
         }
-        buffer.drain(..used);
+        let is_too_small = filled == buffer.len() && filled < LARGEST_READ;
+        buffer.copy_within(used..filled, 0);
+        filled -= used;
+        if is_too_small {
+            buffer.resize(2 * buffer.len(), 0);
+        }
         // A transport that is always ready must not starve the deadlines.
         tokio::task::coop::consume_budget().await;
     }
