@@ -31,6 +31,7 @@ use crate::runtime::select;
 use crate::session::history;
 use crate::session::sandbox::Sandbox;
 use crate::snapshot::handle::Snapshots;
+use crate::stack::boxed;
 use crate::state::records;
 use crate::working_copy::reach;
 
@@ -48,17 +49,17 @@ impl Task {
     }
 
     pub async fn open(self) -> Result<Sandbox> {
-        logged!(self.0, "open", reach::open_and_sync(self.0)).await
+        logged!(self.0, "open", boxed(|| reach::open_and_sync(self.0))).await
     }
 
     /// Opens the task only if it has or had a sandbox. Otherwise it is `not_found`.
     pub async fn open_existing(self) -> Result<Sandbox> {
-        logged!(self.0, "open", Sandbox::open(self.0, IfAbsent::CreateIfRecorded)).await
+        logged!(self.0, "open", boxed(|| Sandbox::open(self.0, IfAbsent::CreateIfRecorded))).await
     }
 
     /// As `open_existing`. A task that was removed gets a private sandbox on the copy that it left.
     pub async fn open_for_changes(self) -> Result<Sandbox> {
-        logged!(self.0, "open", reach::open_for_changes(self.0)).await
+        logged!(self.0, "open", boxed(|| reach::open_for_changes(self.0))).await
     }
 
     pub async fn unapplied_work(&self) -> Result<Option<String>> {
@@ -106,7 +107,7 @@ impl Task {
     }
 
     pub async fn open_by_id(&self, id: &str) -> Result<Sandbox> {
-        logged!(self.0, "open", by_id::open(&self.0, id)).await
+        logged!(self.0, "open", boxed(|| by_id::open(&self.0, id))).await
     }
 
     pub async fn remove_by_id(&self, id: &str) -> Result<bool> {
