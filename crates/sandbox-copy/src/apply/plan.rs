@@ -50,7 +50,14 @@ impl Planner<'_> {
     ) -> Result<Plan> {
         let filters = checkouts.filters(differences.iter().map(|one| &one.path))?;
         let differences = self.real_changes(differences, &filters, checkouts)?;
-        let committed = Committed::at(checkouts, differences.iter().map(|one| &one.path))?;
+        // For the others, the baseline says what is the user's own.
+        let may_be_users = |path: &&InnerPath| {
+            self.baseline
+                .record(path)
+                .is_none_or(|it| matches!(it.origin, Origin::User | Origin::Both))
+        };
+        let paths = differences.iter().map(|one| &one.path).filter(may_be_users);
+        let committed = Committed::at(checkouts, paths)?;
         let arrivals: BTreeSet<_> = differences
             .iter()
             .filter(|one| one.old.is_none())
