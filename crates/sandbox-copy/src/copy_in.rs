@@ -55,7 +55,7 @@ pub fn copy_in(
         known: KnownFiles::default(),
         unreadable: Vec::new(),
     };
-    let followed = copy.unpack(|writer| {
+    let followed = copy.unpack_draft(|writer| {
         thread::scope(|scope| {
             let pack = |checkout: &_| PackedRepository::of(source, checkout);
             let (repositories, pack) = (&listing.checkouts, pack);
@@ -75,18 +75,23 @@ pub fn copy_in(
     let Sender { records, known, mut unreadable, .. } = sender;
     listing.unreadable.append(&mut unreadable);
     followed.into_iter().for_each(|followed| baseline.follow(followed));
-    // A workspace on this disk is synced too: a file that a power cut had emptied there would pass for a change, and be applied.
-    if baseline.store.is_lasting() {
-        sandbox_fs::sync_file_system(&baseline.objects.0)
-            .map_err(|error| baseline.store.failed(error))?;
-    }
-    baseline.commit(records)?;
-
     let (notices, git_dirs) = (listing.left_out(), std::mem::take(&mut listing.git_dirs));
-    known.save(&mut baseline.store, cache::OF_HOST, Vec::new());
+    // They take most of the memory.
+    drop((checkouts, std::mem::take(&mut listing.checkouts), std::mem::take(&mut listing.files)));
+    known.save(&mut baseline.store, cache::OF_HOST);
+    let (objects, is_lasting) = (&baseline.objects.0, baseline.store.is_lasting());
+    let (synced, in_sandbox) = thread::scope(|scope| {
+        // A workspace on this disk is synced too: a file that a power cut had emptied there would pass for a change, and be applied.
+        let syncing =
+            scope.spawn(|| if is_lasting { sandbox_fs::sync_file_system(objects) } else { Ok(()) });
+        let in_sandbox = learn_fingerprints(source, &records, copy);
+        (syncing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), in_sandbox)
+    });
+    synced.map_err(|error| baseline.store.failed(error))?;
+    in_sandbox.save(&mut baseline.store, cache::OF_SANDBOX);
+    baseline.commit(records)?;
     let last = listing.into_last_sync(baseline, &notices);
     cache::save(&mut baseline.store, cache::OF_LAST_SYNC, &last);
-    learn_fingerprints(source, baseline, copy);
     Ok((notices, git_dirs))
 }
 
@@ -105,20 +110,25 @@ pub fn stored_forms(
 }
 
 /// No command has run yet, so each file has the baseline's content, and the first `diff` need not read it.
-fn learn_fingerprints(source: &CopySource<'_>, baseline: &mut Baseline, copy: &SandboxDir<'_>) {
+fn learn_fingerprints(
+    source: &CopySource<'_>,
+    records: &[Record],
+    copy: &SandboxDir<'_>,
+) -> KnownFiles {
     let mut known = KnownFiles::default();
     // An older guest cannot scan, and the first `diff` then reads the files.
     let _ = copy.scan(&source.protected, |dir| {
         for entry in &dir.entries {
             let path = scanned_path(&dir.path, &entry.name);
-            let version = baseline.position(&path).and_then(|at| baseline.records()[at].version());
+            let at = records.binary_search_by(|record| record.path.as_bytes().cmp(&path));
+            let version = at.ok().and_then(|at| records[at].version());
             if let Some(version) = version.filter(|version| version.size == entry.size) {
                 known.learn(&path, entry, &version);
             }
         }
         Ok(())
     });
-    known.save(&mut baseline.store, cache::OF_SANDBOX, Vec::new());
+    known
 }
 
 /// A repository's refs, and the objects that they reach.

@@ -1,13 +1,13 @@
 //! An open directory, for use of a tree that someone hostile may rearrange meanwhile.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::{CStr, OsStr, OsString};
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path};
 
-use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, Stat, mkdirat, openat};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, Stat, mkdirat, openat};
 use rustix::io::Errno;
 
 /// Passing through a directory needs no right to list it.
@@ -87,6 +87,12 @@ impl Directory {
         Ok(self.open_entry(name, OFlags::NONBLOCK)?.into())
     }
 
+    /// Makes a file of mode 0600, and fails if anything has its name.
+    pub(crate) fn create(&self, name: &OsStr) -> io::Result<File> {
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        Ok(openat(self, name, flags, Mode::RUSR | Mode::WUSR)?.into())
+    }
+
     /// Opens an entry, for reading unless `flags` say otherwise.
     pub(crate) fn open_entry(&self, name: &OsStr, flags: OFlags) -> Result<OwnedFd, Errno> {
         openat(self, name, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
@@ -113,14 +119,38 @@ impl Directory {
     /// Lists a directory that was opened for reading and has not been listed yet. One that has been deleted is empty.
     pub(crate) fn read_entries(&self) -> io::Result<Vec<Entry>> {
         let mut entries = Vec::new();
-        for entry in Dir::new(self.as_fd().try_clone_to_owned()?)? {
-            let entry = entry?;
-            let name = OsStr::from_bytes(entry.file_name().to_bytes());
+        self.list(|name, kind| {
+            let name = OsStr::from_bytes(name.to_bytes());
             if name != "." && name != ".." {
-                entries.push(Entry { name: name.into(), kind: entry.file_type() });
+                entries.push(Entry { name: name.into(), kind });
+            }
+        })?;
+        Ok(entries)
+    }
+
+    /// One call takes most directories whole, and nothing is allocated.
+    #[cfg(target_os = "linux")]
+    fn list(&self, mut visit: impl FnMut(&CStr, FileType)) -> io::Result<()> {
+        let mut buffer = [std::mem::MaybeUninit::uninit(); 16 << 10];
+        let mut entries = rustix::fs::RawDir::new(self, &mut buffer);
+        while let Some(entry) = entries.next() {
+            match entry {
+                Ok(entry) => visit(entry.file_name(), entry.file_type()),
+                Err(Errno::INTR) => {}
+                Err(Errno::NOENT) => break,
+                Err(error) => return Err(error.into()),
             }
         }
-        Ok(entries)
+        Ok(())
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn list(&self, mut visit: impl FnMut(&CStr, FileType)) -> io::Result<()> {
+        for entry in rustix::fs::Dir::new(self.as_fd().try_clone_to_owned()?)? {
+            let entry = entry?;
+            visit(entry.file_name(), entry.file_type());
+        }
+        Ok(())
     }
 }
 

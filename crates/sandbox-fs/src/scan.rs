@@ -75,14 +75,11 @@ impl<V: FnMut(&mut ScannedDir) -> Result<(), E>, E> Scanner<'_, V, E> {
             };
             queue.active += 1;
             drop(queue);
-            let mut dir = match unless_absent(self.read(&path)) {
-                Ok(entries) => {
-                    ScannedDir { path, entries: entries.unwrap_or_default(), error: None }
-                }
-                Err(error) => {
-                    ScannedDir { path, entries: Vec::new(), error: Some(error.to_string()) }
-                }
-            };
+            let mut dir = ScannedDir { path, ..ScannedDir::default() };
+            match unless_absent(self.read(&dir.path)) {
+                Ok(entries) => dir.entries = entries.unwrap_or_default(),
+                Err(error) => dir.error = Some(error.to_string()),
+            }
             queue = lock();
             queue.active -= 1;
             if queue.result.is_ok() {

@@ -13,6 +13,19 @@ pub struct ScannedDir {
     pub entries: Vec<ScannedEntry>,
     /// Why it could not be read.
     pub error: Option<String>,
+    /// A hash of its path, and of the names and fingerprints of its files and links. `None` if that could hide a change.
+    pub digest: Option<u64>,
+    /// Whether its files and links are left out, since the host knows that digest.
+    pub is_known: bool,
+}
+
+/// What a scan need not send.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum ScanHint {
+    /// All that is in the directory at this path.
+    Skip(Vec<u8>),
+    /// The files and links of the directory with this digest.
+    Known(u64),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -26,6 +39,12 @@ pub struct ScannedEntry {
     pub fingerprint: u64,
     /// Whether any later change is sure to give it another fingerprint.
     pub is_settled: bool,
+}
+
+impl ScannedEntry {
+    pub fn is_file_or_link(&self) -> bool {
+        matches!(self.kind, ScannedKind::File | ScannedKind::Link)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -11,6 +11,7 @@ crate::cases![
     a_part_of_a_repository_keeps_the_rules_around_it: Native,
     nothing_is_written_through_a_link_or_into_git: Native,
     a_sandbox_cannot_hide_a_change_to_a_file_that_it_was_given: Native,
+    a_directory_that_was_found_unchanged_shows_each_later_change: Native,
     a_forged_pointer_does_not_bring_in_another_repository: Native,
     a_lost_workspace_is_copied_again_and_never_read_as_deletions: Native,
     a_workspace_with_other_files_is_not_copied_over: Native,
@@ -198,6 +199,35 @@ fn a_sandbox_cannot_hide_a_change_to_a_file_that_it_was_given(w: &World) {
     w.ok(&["exec", "--copy-cwd", "mkdir -p .venv/lib; echo '*' | tee .gitignore src/.gitignore .venv/.gitignore >.venv/lib/x
         echo x >src/new; touch -r src/a.txt /tmp/t; sed -i s/1/7/ src/a.txt; touch -r /tmp/t src/a.txt"]);
     assert_eq!(changes(w, &["diff"]), ["modified .gitignore", "modified src/a.txt"]);
+}
+
+fn a_directory_that_was_found_unchanged_shows_each_later_change(w: &World) {
+    host(w, "mkdir -p d/e; echo 1 | tee d/a d/b d/e/c d/z");
+    w.ok(&["exec", "--copy-cwd", "true"]);
+    // The second look goes by what the first has noted.
+    let assert_shows = |expected: &[&str]| {
+        for _ in 0..2 {
+            w.sh("sleep .05");
+            assert_eq!(changes(w, &["diff"]), expected);
+        }
+    };
+    assert_shows(&[]);
+    let steps = [
+        ("echo 2 >d/a", "modified d/a"),
+        ("rm d/z", "deleted d/z"),
+        ("touch d/n", "added d/n"),
+        ("rm -r d/e", "deleted d/e/c"),
+    ];
+    for (script, change) in steps {
+        w.sh(script);
+        assert_shows(&[change]);
+        w.ok(&["apply"]);
+        assert_shows(&[]);
+        // This moves the baseline, and no file in the sandbox.
+        w.ok(&["apply", "--undo"]);
+        assert_shows(&[change]);
+        w.ok(&["apply"]);
+    }
 }
 
 fn a_forged_pointer_does_not_bring_in_another_repository(w: &World) {

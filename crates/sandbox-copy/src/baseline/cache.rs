@@ -1,5 +1,6 @@
 //! What the last look at one side found, so that the next need not read its files. Losing it costs only time.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -12,8 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use super::store::Store;
 
-pub const OF_SANDBOX: &str = "sandbox.cache-1";
-pub const OF_HOST: &str = "host.cache-1";
+pub const OF_SANDBOX: &str = "sandbox.cache-2";
+pub const OF_HOST: &str = "host.cache-2";
+pub const OF_LAST_SCAN: &str = "scan.cache-1";
 pub const OF_LAST_SYNC: &str = "sync.cache-1";
 
 /// Reads a cache. One that cannot be read is empty.
@@ -32,8 +34,6 @@ pub fn save(store: &mut Store, name: &'static str, cache: &impl Serialize) {
 pub struct KnownFiles {
     /// By a hash of the path, in order.
     files: Vec<Known>,
-    /// The directories that a scan need not enter.
-    pub skipped: Vec<InnerPath>,
     #[serde(skip)]
     learned: Vec<Known>,
 }
@@ -76,17 +76,26 @@ impl KnownFiles {
         self.learned.push(Known { path, proof, inode: entry.inode });
     }
 
-    /// Saves it if it has learned anything, or if `skipped` is another list.
-    pub fn save(mut self, store: &mut Store, name: &'static str, skipped: Vec<InnerPath>) {
-        if self.learned.is_empty() && skipped == self.skipped {
+    /// Saves it if it has learned anything.
+    pub fn save(mut self, store: &mut Store, name: &'static str) {
+        if self.learned.is_empty() {
             return;
         }
         // What was learned last comes first, and so stays.
         self.files.splice(..0, std::mem::take(&mut self.learned).into_iter().rev());
         self.files.sort_by_key(|known| known.path);
         self.files.dedup_by_key(|known| known.path);
-        save(store, name, &Self { skipped, ..self });
+        save(store, name, &self);
     }
+}
+
+/// What the last scan of the sandbox found that the next need not send.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+pub struct LastScan {
+    /// The outermost directories that are ignored.
+    pub skipped: Vec<InnerPath>,
+    /// The digest of each directory whose files were all the baseline's, with a hash of the baseline's records of those.
+    pub unchanged: BTreeMap<u64, u64>,
 }
 
 /// How the user's directory looked when the copy last had all of it.

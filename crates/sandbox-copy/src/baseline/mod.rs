@@ -71,7 +71,8 @@ impl Baseline {
     /// Creates an empty baseline, in place of any that `store` has.
     pub fn create(mut store: Store) -> Result<Self> {
         // A snapshot may have links to these.
-        for name in [BASELINE, JOURNAL, OBJECTS, cache::OF_SANDBOX, cache::OF_LAST_SYNC] {
+        let caches = [cache::OF_SANDBOX, cache::OF_LAST_SCAN, cache::OF_LAST_SYNC];
+        for name in [BASELINE, JOURNAL, OBJECTS].into_iter().chain(caches) {
             store.delete(name)?;
         }
         let objects = store.contents(OBJECTS)?;
@@ -140,6 +141,23 @@ impl Baseline {
         let found =
             self.records()[places.clone()].binary_search_by(|it| it.path.as_bytes().cmp(path));
         found.ok().map(|at| places.start + at)
+    }
+
+    /// The places of its files in one directory, without those of subdirectories. `prefix` is empty, or ends in `/`.
+    pub fn files_in(&self, prefix: &[u8]) -> Vec<usize> {
+        let (Range { start: mut at, end }, mut files) = (self.places_of(prefix), Vec::new());
+        while at < end {
+            let Record { path, stored, .. } = &self.records()[at];
+            let path = path.as_bytes();
+            match path[prefix.len()..].iter().position(|byte| *byte == b'/') {
+                Some(slash) => at = self.places_of(&path[..=prefix.len() + slash]).end.max(at + 1),
+                None => {
+                    files.extend(stored.map(|_| at));
+                    at += 1;
+                }
+            }
+        }
+        files
     }
 
     /// Whether it has a file anywhere in the directory `dir`.
@@ -247,7 +265,7 @@ fn replace(records: &mut Vec<Record>, mut new: Vec<Record>) {
         *records = new;
         return;
     }
-    let known = records.len();
+    let (known, has_empty) = (records.len(), new.iter().any(Record::is_empty));
     for record in new {
         match records[..known].binary_search_by(|other| other.path.cmp(&record.path)) {
             Ok(at) => records[at] = record,
@@ -255,7 +273,9 @@ fn replace(records: &mut Vec<Record>, mut new: Vec<Record>) {
         }
     }
     let has_grown = records.len() > known;
-    records.retain(|record| !record.is_empty());
+    if has_empty {
+        records.retain(|record| !record.is_empty());
+    }
     if has_grown {
         records.sort_by(|a, b| a.path.cmp(&b.path));
     }

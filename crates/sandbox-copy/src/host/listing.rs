@@ -65,7 +65,7 @@ struct Summary {
 
 impl Summary {
     fn add(&mut self, path: &[u8], entry: &ScannedEntry) {
-        let is_file = matches!(entry.kind, ScannedKind::File | ScannedKind::Link);
+        let is_file = entry.is_file_or_link();
         self.sum =
             self.sum.wrapping_add(fingerprint::of((path, is_file.then_some(entry.fingerprint))));
         self.may_hide_a_change |= is_file && !entry.is_settled;

@@ -10,12 +10,12 @@ use sandbox_domain::working_copy::{Contents, Difference, InnerPath, Selection, V
 use sandbox_domain::working_copy::{SkipReason, apply};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_fs::scanned_path;
-use sandbox_protocol::copies::{ScannedEntry, ScannedKind};
+use sandbox_protocol::copies::ScannedEntry;
 
 use super::dir::{MAX_CONTENT, SandboxDir, Scan, over_limit};
 use super::listing::{Listing, inner_path, too_many};
 use crate::baseline::Baseline;
-use crate::baseline::cache::{self, KnownFiles};
+use crate::baseline::cache::{self, KnownFiles, LastScan};
 use crate::contents::Pool;
 use crate::git::command::{Git, fields, words};
 use crate::git::in_sandbox::{SandboxGit, if_git_works};
@@ -27,7 +27,7 @@ const MAX_RULE_FILES: usize = 1000;
 const MAX_RULE_FILE_SIZE: u64 = 64 << 10;
 /// Git is asked about up to this many paths by name, and else for its whole index.
 const MAX_NAMED_TO_GIT: usize = 50;
-const MAX_SCANS: usize = 4;
+const MAX_SCANS: usize = 5;
 /// How many files of a deleted file's size are read to find where it went.
 const MAX_MOVE_CANDIDATES: usize = 10_000;
 
@@ -79,28 +79,30 @@ impl Ignored {
 
 /// A comparison for which the guest is scanning already, while the host gets ready.
 pub struct Begun {
-    known: KnownFiles,
+    last: LastScan,
     scan: Scan,
 }
 
 impl Comparer<'_> {
     pub fn begin(&self, baseline: &Baseline) -> Result<Begun> {
-        let known: KnownFiles = cache::load(&baseline.store, cache::OF_SANDBOX);
-        Ok(Begun { scan: self.begin_scan(&known.skipped)?, known })
+        let last = cache::load(&baseline.store, cache::OF_LAST_SCAN);
+        Ok(Begun { scan: self.begin_scan(&last)?, last })
     }
 
-    fn begin_scan(&self, skipped: &[InnerPath]) -> Result<Scan> {
-        self.copy.begin_scan(&[skipped, self.selection.mounted()].concat())
+    fn begin_scan(&self, last: &LastScan) -> Result<Scan> {
+        let skipped = [&last.skipped, self.selection.mounted()].concat();
+        self.copy.begin_scan(&skipped, last.unchanged.keys().copied())
     }
 
     pub fn compare(
         &self,
-        Begun { mut known, scan }: Begun,
+        begun: Begun,
         baseline: &mut Baseline,
         other_side: OtherSide<'_>,
     ) -> Result<Comparison> {
+        let mut known: KnownFiles = cache::load(&baseline.store, cache::OF_SANDBOX);
         let excluded = Patterns::new("a pattern to exclude", self.excluded)?;
-        let (listing, rules, ignored, skipped) = self.list(scan, baseline, &known, other_side)?;
+        let (listing, rules, ignored) = self.list(begun, baseline, &known, other_side)?;
         self.check_readable(&listing, baseline, &ignored)?;
         let Listing { is_there, suspects, mut new_files, new_dirs, repositories, .. } = listing;
         new_files.retain(|(path, _)| !ignored.has(path));
@@ -155,24 +157,28 @@ impl Comparer<'_> {
             .filter(|(path, _)| baseline.record(path).is_none_or(|it| it.stored.is_none()));
         let dirs = new_dirs.into_iter().map(|(path, dir)| (path, dir.mode));
         let modes = added.map(|(path, entry)| (path, entry.mode)).chain(dirs).collect();
-        known.save(&mut baseline.store, cache::OF_SANDBOX, skipped);
+        known.save(&mut baseline.store, cache::OF_SANDBOX);
         Ok(Comparison { differences, modes, repositories, rules, notices })
     }
 
-    /// Scans until it has skipped only directories that are ignored. Also gives those for the next scan to skip.
+    /// Scans until it has skipped only directories that are ignored, and notes what the next scan need not send.
     fn list(
         &self,
-        first: Scan,
+        Begun { mut last, scan }: Begun,
         baseline: &mut Baseline,
         known: &KnownFiles,
         other_side: OtherSide<'_>,
-    ) -> Result<(Listing, IgnoreFiles, Ignored, Vec<InnerPath>)> {
-        let (mounted, mut skipped) = (self.selection.mounted(), known.skipped.clone());
-        let mut first = Some(first);
+    ) -> Result<(Listing, IgnoreFiles, Ignored)> {
+        let mut first = Some(scan);
         baseline.load()?;
-        for _ in 0..MAX_SCANS {
-            let scan = first.take().map_or_else(|| self.begin_scan(&skipped), Ok)?;
-            let listing = Listing::read(scan, baseline, known, mounted)?;
+        for attempt in 0..MAX_SCANS {
+            let scan = first.take().map_or_else(|| self.begin_scan(&last), Ok)?;
+            let mut listing =
+                Listing::read(scan, baseline, known, &last, self.selection.mounted())?;
+            if listing.is_outdated {
+                last.unchanged.clear();
+                continue;
+            }
             let rules = self.read_rules(&listing, baseline)?;
             let ignored = self.ignored(&listing, baseline, &rules, other_side)?;
             let with_tracked: BTreeSet<_> =
@@ -186,11 +192,17 @@ impl Comparer<'_> {
             let is_outermost = |dir: &&InnerPath| {
                 may_skip(dir) && !dir.dirs().next_back().is_some_and(|it| may_skip(&it))
             };
-            let next: Vec<_> = listing.new_dirs.keys().filter(is_outermost).cloned().collect();
+            let skipped = listing.new_dirs.keys().filter(is_outermost).cloned().collect();
+            let next = LastScan { skipped, unchanged: std::mem::take(&mut listing.unchanged) };
             match &listing.overflow {
-                None if is_whole => return Ok((listing, rules, ignored, next)),
-                Some(example) if next == skipped => return Err(too_many(example)),
-                _ => skipped = next,
+                None if is_whole => {
+                    if attempt > 0 || next != last {
+                        cache::save(&mut baseline.store, cache::OF_LAST_SCAN, &next);
+                    }
+                    return Ok((listing, rules, ignored));
+                }
+                Some(example) if next.skipped == last.skipped => return Err(too_many(example)),
+                _ => last = next,
             }
         }
         let message = "what the sandbox ignores kept changing while it was compared";
@@ -389,9 +401,9 @@ impl Comparer<'_> {
         let mut candidates = Vec::new();
         if !deleted.is_empty() {
             self.copy.scan(self.selection.mounted(), |dir| {
-                for entry in dir.entries.into_iter().filter(|it| {
-                    matches!(it.kind, ScannedKind::File | ScannedKind::Link) && it.size > 0
-                }) {
+                for entry in
+                    dir.entries.into_iter().filter(|it| it.is_file_or_link() && it.size > 0)
+                {
                     let is_it = |(_, _, inode): &(_, _, Option<u64>)| {
                         inode.is_none_or(|inode| inode == entry.inode)
                     };

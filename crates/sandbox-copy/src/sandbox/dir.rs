@@ -5,7 +5,7 @@ use std::io::{self, BufRead, Read, Write};
 use sandbox_domain::working_copy::{FileVersion, InnerPath, VersionKind};
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::blocking::{BlockingGuest, BlockingRequest};
-use sandbox_protocol::copies::{NewFile, ScannedDir, Update};
+use sandbox_protocol::copies::{NewFile, ScanHint, ScannedDir, Update};
 use sandbox_protocol::snapshots::{
     self, Action, ContentReply, ReadReply, ReadRequest, RewriteStep, TreePath, WantedContent,
 };
@@ -88,17 +88,40 @@ impl SandboxDir<'_> {
         &self,
         write: impl FnOnce(&mut TreeWriter<Box<dyn BlockingRequest>>) -> Result<T>,
     ) -> Result<T> {
+        self.send_tree(false, write)
+    }
+
+    /// As [`unpack`](Self::unpack), and quicker, for a tree that is thrown away if this is cut off.
+    pub fn unpack_draft<T>(
+        &self,
+        write: impl FnOnce(&mut TreeWriter<Box<dyn BlockingRequest>>) -> Result<T>,
+    ) -> Result<T> {
+        self.send_tree(true, write)
+    }
+
+    fn send_tree<T>(
+        &self,
+        is_draft: bool,
+        write: impl FnOnce(&mut TreeWriter<Box<dyn BlockingRequest>>) -> Result<T>,
+    ) -> Result<T> {
+        let request = self.begin("", FileAction::Unpack);
         let mut writer =
-            self.begin("", FileAction::Unpack).and_then(TreeWriter::begin).map_err(bad_reply)?;
+            request.and_then(|out| TreeWriter::begin(out, is_draft)).map_err(bad_reply)?;
         let written = write(&mut writer)?;
         writer.end().and_then(|mut request| request.finish()).map_err(bad_reply).map(|()| written)
     }
 
-    /// Has the guest begin to list all but what is in the directories `skipped`.
-    pub fn begin_scan(&self, skipped: &[InnerPath]) -> Result<Scan> {
+    /// Has the guest begin to list all but what is in the directories `skipped`, and the files of those whose digests are `known`.
+    pub fn begin_scan(
+        &self,
+        skipped: &[InnerPath],
+        known: impl Iterator<Item = u64>,
+    ) -> Result<Scan> {
         let begin = || {
             let mut request = self.begin_on_tree(Action::ScanForDiff)?;
-            skipped.iter().try_for_each(|dir| snapshots::write(&mut request, &dir.as_bytes()))?;
+            let skipped = skipped.iter().map(|dir| ScanHint::Skip(dir.as_bytes().into()));
+            let mut hints = skipped.chain(known.map(ScanHint::Known));
+            hints.try_for_each(|hint| snapshots::write(&mut request, &hint))?;
             request.end_input().map(|()| Scan(request.take(MAX_SCAN_SIZE)))
         };
         begin().map_err(bad_reply)
@@ -109,7 +132,7 @@ impl SandboxDir<'_> {
         skipped: &[InnerPath],
         visit: impl FnMut(ScannedDir) -> Result<()>,
     ) -> Result<()> {
-        self.begin_scan(skipped)?.read(visit)
+        self.begin_scan(skipped, [].into_iter())?.read(visit)
     }
 
     /// Reads these files into `pool`, and gives their versions. `None` is one that is not there.

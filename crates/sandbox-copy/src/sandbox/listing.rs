@@ -1,15 +1,16 @@
 //! One scan of a sandbox's directory, sorted by what the baseline knows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use sandbox_domain::working_copy::{FileVersion, InnerPath};
 use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_fs::fingerprint;
 use sandbox_fs::tree::MAX_DEPTH;
 use sandbox_protocol::copies::{ScannedDir, ScannedEntry, ScannedKind};
 
 use super::dir::{Scan, over_limit};
-use crate::baseline::Baseline;
-use crate::baseline::cache::KnownFiles;
+use crate::baseline::cache::{KnownFiles, LastScan};
+use crate::baseline::{Baseline, Record};
 use crate::host::listing::kind_of;
 
 /// The most memory for new files, counting 130 bytes for each beside its path. Directories get a quarter more.
@@ -31,6 +32,10 @@ pub struct Listing {
     pub new_dirs: BTreeMap<InnerPath, NewDir>,
     /// Whether a directory was skipped that has files of the baseline's.
     pub has_gaps: bool,
+    /// As [`LastScan::unchanged`], for the next scan.
+    pub unchanged: BTreeMap<u64, u64>,
+    /// Whether a directory's files were left out, and the baseline has other records of them than at the last scan.
+    pub is_outdated: bool,
     /// A new file that was over the limit, and is not listed. A `.gitignore` always is.
     pub overflow: Option<InnerPath>,
     /// The directories that have a `.git`. `None` is the top.
@@ -56,14 +61,56 @@ impl Listing {
         scan: Scan,
         baseline: &Baseline,
         known: &KnownFiles,
+        last: &LastScan,
         mounted: &[InnerPath],
     ) -> Result<Self> {
         let mut listing =
             Self { is_there: vec![false; baseline.records().len()], ..Self::default() };
-        scan.read(|dir| listing.add(dir, baseline, known, mounted))?;
+        // A sandbox may list one directory many times.
+        let mut digested = HashSet::new();
+        scan.read(|dir| {
+            let (digest, is_known) = (dir.digest, dir.is_known);
+            let prefix =
+                if dir.path.is_empty() { Vec::new() } else { [&dir.path[..], b"/"].concat() };
+            let changes = listing.count_of_changes();
+            listing.add(dir, baseline, known, mounted)?;
+            let has_changes = listing.count_of_changes() > changes;
+            let is_first =
+                !baseline.places_of(&prefix).is_empty() && digested.insert(prefix.clone());
+            match digest.filter(|_| is_first && !has_changes) {
+                Some(digest) => {
+                    listing.add_digest(digest, &prefix, baseline, is_known.then_some(last))
+                }
+                None => listing.is_outdated |= is_known,
+            }
+            Ok(())
+        })?;
         listing.new_files.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         listing.new_files.dedup_by(|a, b| a.0 == b.0);
         Ok(listing)
+    }
+
+    /// Notes a directory with no new or changed file. `last` is given if its files were left out for that scan's sake.
+    fn add_digest(
+        &mut self,
+        digest: u64,
+        prefix: &[u8],
+        baseline: &Baseline,
+        last: Option<&LastScan>,
+    ) {
+        let files = baseline.files_in(prefix);
+        let hash = hash_of(files.iter().map(|at| &baseline.records()[*at]));
+        if let Some(last) = last {
+            self.is_outdated |= last.unchanged.get(&digest) != Some(&hash);
+            files.iter().for_each(|at| self.is_there[*at] = true);
+        }
+        if self.overflow.is_none() && files.iter().all(|at| self.is_there[*at]) {
+            self.unchanged.insert(digest, hash);
+        }
+    }
+
+    fn count_of_changes(&self) -> usize {
+        self.suspects.len() + self.new_files.len()
     }
 
     fn add(
@@ -153,6 +200,14 @@ impl Listing {
         }
         Err(too_many(&dir.cloned().map_or_else(|| inner_path(b".git"), Ok)?))
     }
+}
+
+fn hash_of<'a>(records: impl Iterator<Item = &'a Record>) -> u64 {
+    let one = |record: &Record| {
+        let version = record.version().map(|it| (it.kind as u8, it.digest));
+        fingerprint::of((&record.path, version))
+    };
+    records.map(one).fold(0, u64::wrapping_add)
 }
 
 pub fn too_many(example: &InnerPath) -> Error {

@@ -19,9 +19,9 @@ pub struct TreeWriter<W> {
 }
 
 impl<W: Write> TreeWriter<W> {
-    pub fn begin(out: W) -> io::Result<Self> {
+    pub fn begin(out: W, is_draft: bool) -> io::Result<Self> {
         let mut writer = Writer(out);
-        writer.begin_dir(".".as_ref(), USUAL_DIR)?;
+        writer.begin_top(is_draft)?;
         Ok(Self { writer, open: PathBuf::new() })
     }
 

@@ -11,7 +11,7 @@ use sandbox_protocol::copies::{ScannedDir, ScannedEntry, ScannedKind};
 use super::dir::SandboxDir;
 use super::listing::{inner_path, too_many};
 use crate::baseline::Baseline;
-use crate::baseline::cache::{self, KnownFiles};
+use crate::baseline::cache::{self, LastScan};
 use crate::contents::Pool;
 use crate::host::listing::kind_of;
 
@@ -35,7 +35,7 @@ impl SandboxView {
         let parents: BTreeSet<InnerPath> = paths.iter().flat_map(|path| path.dirs()).collect();
         let is_beneath =
             |path: &InnerPath| paths.contains(path) || path.dirs().any(|dir| paths.contains(&dir));
-        let mut skipped = cache::load::<KnownFiles>(&baseline.store, cache::OF_SANDBOX).skipped;
+        let mut skipped = cache::load::<LastScan>(&baseline.store, cache::OF_LAST_SCAN).skipped;
         skipped.retain(|dir| !parents.contains(dir) && !is_beneath(dir));
         let (mut entries, limit) = (BTreeMap::new(), paths.len() + parents.len() + MAX_IN_THE_WAY);
         let visit = |dir: ScannedDir| {

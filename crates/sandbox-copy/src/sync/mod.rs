@@ -136,7 +136,7 @@ fn differences(
             });
         }
     }
-    known.save(&mut baseline.store, cache::OF_HOST, Vec::new());
+    known.save(&mut baseline.store, cache::OF_HOST);
     Ok(differences)
 }
 

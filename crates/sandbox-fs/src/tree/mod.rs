@@ -40,6 +40,9 @@ enum Entry {
     Directory {
         name: Text,
         mode: u32,
+        /// On the root, it says that the sender will not use a tree that is cut off. A file then needs no temporary name.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_draft: bool,
     },
     End,
     /// A socket, pipe or device, which cannot be copied.

@@ -94,7 +94,8 @@ impl<W: Write> Packer<'_, W> {
     }
 
     fn begin_dir(&mut self, name: &OsStr, metadata: &Metadata) -> io::Result<()> {
-        Entry::Directory { name: text(name), mode: metadata.mode() & 0o7777 }.write_to(self.out)
+        Entry::Directory { name: text(name), mode: metadata.mode() & 0o7777, is_draft: false }
+            .write_to(self.out)
     }
 
     fn file(

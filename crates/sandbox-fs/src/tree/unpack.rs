@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::fs;
 use std::io::{self, BufRead, Read, Seek, SeekFrom};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -81,6 +82,7 @@ pub fn unpack(
         input,
         options,
         top: &top,
+        is_draft: name == "." && matches!(root, Entry::Directory { is_draft: true, .. }),
         makes_outward_links: None,
         totals: Totals::default(),
     };
@@ -100,6 +102,7 @@ struct Unpacker<'a, R> {
     input: &'a mut R,
     options: &'a Unpacking<'a>,
     top: &'a Path,
+    is_draft: bool,
     makes_outward_links: Option<bool>,
     totals: Totals,
 }
@@ -243,20 +246,31 @@ impl<R: BufRead> Unpacker<'_, R> {
         size: Option<u64>,
         modified: i64,
     ) -> io::Result<()> {
+        let mode = mode & KEPT_MODE_BITS;
+        // Whatever keeps it from being made so, the usual way deals with it or names it.
+        if let Some(Ok(mut file)) = self.is_draft.then(|| dir.create(name)) {
+            self.fill(&mut file, size, modified)?;
+            return file.set_permissions(fs::Permissions::from_mode(mode));
+        }
         let mut new = AtomicFile::create(dir)?;
+        self.fill(&mut new.file, size, modified)?;
+        new.overwrite(name, mode)
+    }
+
+    fn fill(&mut self, file: &mut fs::File, size: Option<u64>, modified: i64) -> io::Result<()> {
         let size = match size {
-            Some(size) => self.content(&mut new.file, size).map(|()| size)?,
-            None => self.pieces(&mut new.file)?,
+            Some(size) => self.content(file, size).map(|()| size)?,
+            None => self.pieces(file)?,
         };
         if let Some(time) = u64::try_from(modified)
             .ok()
             .and_then(|seconds| UNIX_EPOCH.checked_add(Duration::from_secs(seconds)))
         {
             // Some file systems keep no times, and the copy is whole without them.
-            let _ = new.file.set_modified(time);
+            let _ = file.set_modified(time);
         }
         self.totals.bytes = self.totals.bytes.saturating_add(size);
-        new.overwrite(name, mode & KEPT_MODE_BITS)
+        Ok(())
     }
 
     fn pieces(&mut self, file: &mut fs::File) -> io::Result<u64> {

@@ -11,7 +11,12 @@ pub struct Writer<W>(pub W);
 impl<W: Write> Writer<W> {
     /// Begins a directory. One may be begun again after its end, and then gets more entries.
     pub fn begin_dir(&mut self, name: &OsStr, mode: u32) -> io::Result<()> {
-        Entry::Directory { name: text(name), mode }.write_to(&mut self.0)
+        Entry::Directory { name: text(name), mode, is_draft: false }.write_to(&mut self.0)
+    }
+
+    /// Begins a root that stands for the destination itself. Of a draft that is cut off, a new file may be left short.
+    pub fn begin_top(&mut self, is_draft: bool) -> io::Result<()> {
+        Entry::Directory { name: text(".".as_ref()), mode: 0o755, is_draft }.write_to(&mut self.0)
     }
 
     pub fn end_dir(&mut self) -> io::Result<()> {

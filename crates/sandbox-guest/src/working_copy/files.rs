@@ -10,7 +10,7 @@ use sandbox_fs::{
     Directory, NewMode, TreeEditor, copy_and_hash, fingerprint, is_absence, scanned_path, type_of,
     unless_absent,
 };
-use sandbox_protocol::copies::{MAX_ENTRIES, ScannedDir, ScannedKind, Update};
+use sandbox_protocol::copies::{MAX_ENTRIES, ScanHint, ScannedDir, ScannedKind, Update};
 use sandbox_protocol::snapshots::{self, ContentReply, WantedContent};
 use sandbox_protocol::{Failure, FailureKind};
 
@@ -18,16 +18,20 @@ use crate::snapshot::content::open_entry;
 use crate::snapshot::mappings;
 use crate::snapshot::read::write_bare;
 
-/// Takes the paths of the directories to skip, and writes a [`ScannedDir`] for each other.
+/// Takes [`ScanHint`]s, and writes a [`ScannedDir`] for each directory that is not skipped.
 pub fn scan(
     top: &Path,
     input: &mut impl BufRead,
     out: &mut (impl Write + Send),
 ) -> Result<(), Failure> {
     let failed = |error| Failure::io(top.display(), error);
-    let skipped: io::Result<HashSet<Vec<u8>>> =
-        std::iter::from_fn(|| snapshots::read(input).transpose()).collect();
-    let skipped = skipped.map_err(failed)?;
+    let (mut skipped, mut known) = (HashSet::new(), HashSet::new());
+    while let Some(hint) = snapshots::read(input).map_err(failed)? {
+        match hint {
+            ScanHint::Skip(path) => skipped.insert(path),
+            ScanHint::Known(digest) => known.insert(digest),
+        };
+    }
     let is_in_memory = mappings::is_in_memory(top);
     // Another user's processes cannot be looked into, and seldom can write these files.
     let mapped = mappings::shared_inodes().unwrap_or_default();
@@ -41,14 +45,31 @@ pub fn scan(
             }
         }
         if dir.entries.len() <= MAX_ENTRIES {
+            dir.digest = digest_of(dir);
+            dir.is_known = dir.digest.is_some_and(|digest| known.contains(&digest));
+            dir.entries.retain(|entry| !(dir.is_known && entry.is_file_or_link()));
             return snapshots::write(out, dir);
         }
         dir.entries.chunks(MAX_ENTRIES).try_for_each(|entries| {
-            let part = ScannedDir { path: dir.path.clone(), entries: entries.into(), error: None };
+            let part = ScannedDir {
+                path: dir.path.clone(),
+                entries: entries.into(),
+                ..ScannedDir::default()
+            };
             snapshots::write(out, &part)
         })
     };
     sandbox_fs::scan(top, send).and_then(|sent| sent).map_err(failed)
+}
+
+fn digest_of(dir: &ScannedDir) -> Option<u64> {
+    let mut files = dir.entries.iter().filter(|entry| entry.is_file_or_link());
+    let sum = files.try_fold(0_u64, |sum, entry| {
+        entry
+            .is_settled
+            .then(|| sum.wrapping_add(fingerprint::of((&entry.name, entry.fingerprint))))
+    });
+    sum.filter(|_| dir.error.is_none()).map(|sum| fingerprint::of((&dir.path, sum)))
 }
 
 /// Answers with a file's plain bytes, or a link's target.
