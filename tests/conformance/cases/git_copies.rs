@@ -259,14 +259,17 @@ fn a_patch_is_readable_and_a_file_is_written_no_wider_or_larger(w: &World) {
 }
 
 fn an_interrupted_copy_with_odd_names_is_made_again(w: &World) {
-    host(w, r"git init -q; echo 1 | tee $'\xff' a >/dev/null");
-    copy(w, "true");
-    // The marker is then as a copy that was killed leaves it.
     host(
         w,
-        r#"sed -i 's/"is_whole": true/"is_whole": false/' ../state/tasks/*/copy/marker.json; echo 2 >a; sandbox stop"#,
+        r"git init -q; echo 1 | tee $'\xff' a >/dev/null; mkdir $'b\xff'; seq 300000 | split -l 9000 - $'b\xff'/",
     );
-    assert_eq!(w.sh(r"cat $'\xff' a"), "1\n2");
+    // The baseline is written as the files are sent, so this is in the middle of them.
+    let strace =
+        "strace -f -b execve -o /dev/null -e trace=pwrite64 -e inject=pwrite64:signal=KILL:when=4";
+    assert_ne!(w.host(&format!("{strace} sandbox exec --copy-cwd true")).code, 0);
+    host(w, r#"grep -q '"is_whole": false' ../state/tasks/*/copy/marker.json; echo 2 >a"#);
+    assert_eq!(w.sh(r"cat $'\xff' a; cat b*/* | wc -l"), "1\n2\n300000");
+    assert_eq!(changes(w, &["diff"]), [""; 0]);
 }
 
 fn every_format_of_repository_works(w: &World) {
