@@ -51,9 +51,9 @@ fn branches_tags_the_stash_and_the_index_cross_both_ways(w: &World) {
         "git branch old; git checkout -q old; git commit -q --allow-empty -m only-here; git checkout -q main",
     );
     mounted(w, "set -e; git init -q --bare /tmp/r; git remote add origin /tmp/r; git push -qu origin main; git worktree add -q /tmp/w
-        git checkout -qb side; echo 10 >>a; git commit -qam second; git tag v1; git branch -qD old
+        git checkout -qb side; echo 10 >>a; git commit -qam second; git tag v1; git notes add -m noted; git branch -qD old
         echo 11 >>a; git stash -q; echo n >n; git add n; set +e");
-    let state = "git status -sb; git log --format=%s; git tag; git stash list --format=%s";
+    let state = "git status -sb; git log --format=%s%N; git tag; git stash list --format=%s";
     assert_eq!(host(w, state), w.sh(state));
     assert_eq!(
         host(
@@ -63,7 +63,10 @@ fn branches_tags_the_stash_and_the_index_cross_both_ways(w: &World) {
         "only-here\n## side\nA  n"
     );
 
-    host(w, "git commit -qm third; git stash pop -q; git add a; git checkout -qb other");
+    host(
+        w,
+        "git commit -qm third; git notes add -m mine; git stash pop -q; git add a; git checkout -qb other",
+    );
     assert_eq!(w.sh(state), host(w, state));
     let job = w.ok(&["exec", "-d", "git commit -qm job"]);
     w.ok(&["job", "wait", &job]);

@@ -8,7 +8,7 @@ use sandbox_domain::Result;
 use sandbox_domain::repository::crossing::GitState;
 use sandbox_domain::repository::index::{Index, IndexChanges};
 use sandbox_domain::repository::refs::{
-    BRANCHES, Head, ObjectId, RefMap, RefName, Refs, STASH, Stashed, lines, malformed,
+    BRANCHES, Head, NOTES, ObjectId, RefMap, RefName, Refs, STASH, Stashed, lines, malformed,
 };
 
 use super::command::{Git, nul_ended, words};
@@ -24,10 +24,20 @@ pub struct ListedRefs {
     pub has_stash: bool,
 }
 
+/// The refs that a copy gets.
 pub fn read_refs(git: &dyn Git) -> Result<ListedRefs> {
+    list_refs(git, &[])
+}
+
+/// The refs that cross under a mount.
+pub fn read_refs_and_notes(git: &dyn Git) -> Result<ListedRefs> {
+    list_refs(git, &[NOTES])
+}
+
+fn list_refs(git: &dyn Git, more: &[&str]) -> Result<ListedRefs> {
     let format = "--format=%(objectname)%00%(HEAD)%00%(symref)%00%(refname)";
-    let listing =
-        git.read(&["for-each-ref", format, "refs/heads", "refs/tags", "refs/remotes", STASH])?;
+    let arguments = ["for-each-ref", format, "refs/heads", "refs/tags", "refs/remotes", STASH];
+    let listing = git.read(&[&arguments, more].concat())?;
     let (mut named, mut symbolic, mut head, mut has_stash) =
         (RefMap::new(), BTreeMap::new(), None, false);
     for line in lines(&listing) {

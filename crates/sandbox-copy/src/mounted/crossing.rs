@@ -9,7 +9,7 @@ use sandbox_domain::repository::config::{Filter, Setting};
 use sandbox_domain::repository::crossing::{self, Crossing, GitState, Side, Target};
 use sandbox_domain::repository::index::{IndexChanges, SUBMODULE};
 use sandbox_domain::repository::mounted::BORROWED_OBJECTS;
-use sandbox_domain::repository::refs::{BRANCHES, Head, ObjectId, RefMap, TAGS};
+use sandbox_domain::repository::refs::{BRANCHES, Head, NOTES, ObjectId, RefMap, TAGS};
 use sandbox_domain::working_copy::{InnerPath, VersionKind, listed};
 use sandbox_domain::{Error, ErrorKind, Notice, NoticeKind, Result};
 use sandbox_fs::fingerprint;
@@ -129,7 +129,7 @@ impl Pass<'_> {
 
     /// Writes the sandbox's git directory from the host's.
     fn seed(&mut self, seen: &mut Option<Seen>) -> Result<()> {
-        let listed_refs = state::read_refs(&self.repository.git)?;
+        let listed_refs = state::read_refs_and_notes(&self.repository.git)?;
         let symbolic = listed_refs.symbolic.clone();
         let (host, left_alone) = self.host_state(listed_refs)?;
         let refs = ListedRefs { refs: host.refs.clone(), symbolic, has_stash: false };
@@ -233,11 +233,15 @@ impl Pass<'_> {
     ) -> Result<()> {
         let sandbox = match seen {
             Some(seen) if !sandbox_changed => seen.sandbox.clone(),
-            _ => state::read_state(&self.git, state::read_refs(&self.git)?, self.has_index)?,
+            _ => state::read_state(
+                &self.git,
+                state::read_refs_and_notes(&self.git)?,
+                self.has_index,
+            )?,
         };
         let host = match seen {
             Some(seen) if !host_changed => seen.host.clone(),
-            _ => self.host_state(state::read_refs(&self.repository.git)?)?.0,
+            _ => self.host_state(state::read_refs_and_notes(&self.repository.git)?)?.0,
         };
         let seen = seen.get_or_insert_with(|| {
             let (mut start, operation) = (sandbox.clone(), (0, BTreeSet::new()));
@@ -346,7 +350,11 @@ impl Pass<'_> {
             .chain(&plan.kept)
             .filter(|(name, id)| host.refs.named.get(name) != Some(id))
         {
-            want(id, name.is_in(BRANCHES).then_some("commit"), name.to_string());
+            want(
+                id,
+                (name.is_in(BRANCHES) || name.is_in(NOTES)).then_some("commit"),
+                name.to_string(),
+            );
         }
         if let (Head::Detached(id), true) = (&target.refs.head, target.refs.head != host.refs.head)
         {
@@ -363,7 +371,14 @@ impl Pass<'_> {
         }
         // A listing leaves out a ref that git cannot read, which must not pass for one that was deleted.
         if host.refs.named.keys().any(|name| !target.refs.named.contains_key(name)) {
-            self.git.read(&["rev-list", "--no-walk", "--quiet", "--branches", "--tags"])?;
+            self.git.read(&[
+                "rev-list",
+                "--no-walk",
+                "--quiet",
+                "--branches",
+                "--tags",
+                "--glob=refs/notes",
+            ])?;
         }
         if !wanted.is_empty() && self.repository.config.filter("lfs") == Filter::Lfs {
             lfs::receive(&self.repository, &self.git)?;

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::index::{Index, IndexChanges, IndexEntry, SUBMODULE};
-use super::refs::{BRANCHES, Head, ObjectId, RefMap, RefName, Refs, STASH, Stashed, TAGS};
+use super::refs::{BRANCHES, Head, NOTES, ObjectId, RefMap, RefName, Refs, STASH, Stashed, TAGS};
 use crate::working_copy::{InnerPath, listed};
 use crate::{Error, Notice, NoticeKind, Result};
 
@@ -141,7 +141,8 @@ impl Crossing {
                 && changed_on_host
                     .iter()
                     .any(|other| hosts.contains_key(other) && other.is_in_the_way_of(name));
-            if !(name.is_in(BRANCHES) || name.is_in(TAGS)) || id == hosts.get(name) {
+            if ![BRANCHES, TAGS, NOTES].iter().any(|kind| name.is_in(kind)) || id == hosts.get(name)
+            {
                 continue;
             }
             if !changed_on_host.contains(name) && !is_blocked && !in_use.contains(name) {

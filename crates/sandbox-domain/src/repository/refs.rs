@@ -9,6 +9,7 @@ use crate::{Error, ErrorKind, Result};
 
 pub const BRANCHES: &str = "refs/heads/";
 pub const TAGS: &str = "refs/tags/";
+pub const NOTES: &str = "refs/notes/";
 pub const REMOTE_BRANCHES: &str = "refs/remotes/";
 /// Where a copy has the host's branches.
 pub const HOST_BRANCHES: &str = "refs/remotes/host/";
