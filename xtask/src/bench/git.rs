@@ -148,7 +148,9 @@ pub fn measure(bench: &Bench) -> Result<Vec<Verdict>> {
     let found: Vec<_> = growth.iter().map(|growth| format!("{growth:.1} ×")).collect();
     let measure = "`diff`, `apply`, `sync` and a copy, native, with ten times the files";
     let is_met = growth.iter().all(|growth| *growth <= 10.0);
-    verdicts.push(Verdict::new(measure, "at most 10 ×", found.join(", "), is_met));
+    let found =
+        format!("{}; `cp -a` {:.1} ×", found.join(", "), large.cp.median() / small.cp.median());
+    verdicts.push(Verdict::new(measure, "at most 10 ×", found, is_met));
     let found =
         format!("{:.0} MiB; {:.0} MiB with ten times the files", small.memory, large.memory);
     verdicts.push(Verdict::new("their peak memory", "under 100 MiB", found, large.memory < 100.0));
