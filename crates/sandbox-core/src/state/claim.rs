@@ -46,11 +46,12 @@ impl Claim {
 
     /// Stores the fingerprints that they had when they were last carried.
     pub fn note_carried(&mut self, context: &Context, fingerprints: Vec<u64>) -> Result<()> {
-        if self.stored.carried.as_ref() != Some(&fingerprints) {
-            let stored = PrivateGit { carried: Some(fingerprints), ..*self.stored.clone() };
-            context.host.save_private(stored.name(), Some(&stored.encode()))?;
-            *self.stored = stored;
+        if self.stored.carried.as_ref() == Some(&fingerprints) {
+            return Ok(());
         }
-        Ok(())
+        self.stored.carried = Some(fingerprints);
+        let saved = context.host.save_private(self.stored.name(), Some(&self.stored.encode()));
+        // With none that match, it is stored at the next try, and counts as changed until then.
+        saved.inspect_err(|_| self.stored.carried = Some(Vec::new()))
     }
 }
