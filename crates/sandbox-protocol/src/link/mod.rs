@@ -160,16 +160,16 @@ async fn write_frames(shared: &Shared, writer: &mut (impl AsyncWrite + Unpin)) -
 }
 
 /// The buffer for reading starts small, since a short call would spend longer on touching its pages than on its messages.
-const FIRST_READ: usize = 4 << 10;
+const MIN_READ: usize = 4 << 10;
 /// It grows to this while reads fill it. That holds any frame.
-const LARGEST_READ: usize = 4 * MAX_PAYLOAD;
+const MAX_READ: usize = 4 * MAX_PAYLOAD;
 
 async fn read_frames(
     shared: &Shared,
     mut reader: impl AsyncRead + Unpin,
     open: impl Fn(u32) -> bool,
 ) -> LinkError {
-    let (mut buffer, mut filled) = (vec![0; FIRST_READ], 0);
+    let (mut buffer, mut filled) = (vec![0; MIN_READ], 0);
     loop {
         match reader.read(&mut buffer[filled..]).await {
             Ok(0) => return LinkError::Ended(String::new()),
@@ -191,7 +191,7 @@ async fn read_frames(
                 Err(what) => return LinkError::Violation(what),
             }
         }
-        let is_too_small = filled == buffer.len() && filled < LARGEST_READ;
+        let is_too_small = filled == buffer.len() && filled < MAX_READ;
         buffer.copy_within(used..filled, 0);
         filled -= used;
         if is_too_small {
