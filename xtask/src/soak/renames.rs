@@ -42,6 +42,8 @@ pub fn run(fixture: &Fixture, rounds: usize) -> Result {
             return Err(format!("a killed rollback left a mix of two states: {found}").into());
         }
     }
+    // Each that was cut off has left an image to the reaper.
+    read(&mut fixture.sandbox(&["reap"]))?;
     println!(
         "rollbacks that were killed among their renames: {cut_off} of {rounds}, and none left a mix"
     );
