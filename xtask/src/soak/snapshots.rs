@@ -96,7 +96,11 @@ impl Trial<'_> {
         }
         match which {
             0 => self.saved = found,
-            1 => self.remove_older_undo_points()?,
+            1 => {
+                self.remove_older_undo_points()?;
+                // The snapshot may be older than the last apply, and clash with it. The next round writes over the markers.
+                self.sandbox(&["sync", "--markers"])?;
+            }
             2 => drop(self.sandbox(&["rm", "--purge", "--yes", "--task", "b"])?),
             _ => {}
         }
@@ -159,7 +163,7 @@ impl Trial<'_> {
                 read(&mut self.fixture.program("sh", &["-c", script]))?.lines().count(),
             )
         };
-        let images = "[ -z \"$DOCKER_HOST\" ] || docker images -q --filter=label=sandbox-agent --filter=dangling=false";
+        let images = "[ -z \"$DOCKER_HOST\" ] || docker images --format={{.Repository}}:{{.Tag}} --filter=label=sandbox-agent --filter=dangling=false";
         let named = self.fixture.json(&["snapshot", "ls"])?.as_array().map_or(0, Vec::len);
         let (lists, temporary) = (
             count("find state/tasks -name '*.list'")?,
@@ -169,9 +173,10 @@ impl Trial<'_> {
             self.sandbox(&["rm", "--purge", "--yes", "--task", task])?;
         }
         self.sandbox(&["reap", "--older-than", "0"])?;
-        let left = count("ls -A state/tasks")? + count(images)?;
-        if (lists, temporary, left) != (named, 0, 0) {
-            return Err(format!("{named} snapshots had {lists} lists and {temporary} temporary files, and {left} things outlived a purge").into());
+        let left = format!("find state/tasks -mindepth 1 -maxdepth 3; {images}");
+        let left = read(&mut self.fixture.program("sh", &["-c", &left]))?;
+        if (lists, temporary, &*left) != (named, 0, "") {
+            return Err(format!("{named} snapshots had {lists} lists and {temporary} temporary files, and these outlived a purge: {left}").into());
         }
         Ok(())
     }
