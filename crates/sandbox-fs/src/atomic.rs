@@ -8,7 +8,7 @@ use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::Path;
 use std::time::Duration;
 
-use rustix::fs::{AtFlags, Mode, OFlags, linkat, openat, renameat, symlinkat, unlinkat};
+use rustix::fs::{AtFlags, Mode, OFlags, linkat, renameat, symlinkat, unlinkat};
 use rustix::io::Errno;
 
 use crate::directory::{Directory, type_of};
@@ -51,8 +51,7 @@ impl<'a> AtomicFile<'a> {
     }
 
     fn open(dir: &'a Directory, name: OsString, mode: u32) -> io::Result<Self> {
-        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let file = openat(dir, &name, flags, Mode::from_raw_mode(mode as _))?.into();
+        let file = dir.create(&name, mode)?;
         Ok(Self { name: TemporaryName { dir, name, is_renamed: false }, file })
     }
 

@@ -87,10 +87,10 @@ impl Directory {
         Ok(self.open_entry(name, OFlags::NONBLOCK)?.into())
     }
 
-    /// Makes a file of mode 0600, and fails if anything has its name.
-    pub(crate) fn create(&self, name: &OsStr) -> io::Result<File> {
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        Ok(openat(self, name, flags, Mode::RUSR | Mode::WUSR)?.into())
+    /// Makes a file of `mode`, less the umask, and fails if anything has its name.
+    pub(crate) fn create(&self, name: &OsStr, mode: u32) -> io::Result<File> {
+        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        Ok(openat(self, name, flags, Mode::from_raw_mode(mode as _))?.into())
     }
 
     /// Opens an entry, for reading unless `flags` say otherwise.

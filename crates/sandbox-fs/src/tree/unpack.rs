@@ -248,7 +248,7 @@ impl<R: BufRead> Unpacker<'_, R> {
     ) -> io::Result<()> {
         let mode = mode & KEPT_MODE_BITS;
         // Whatever keeps it from being made so, the usual way deals with it or names it.
-        if let Some(Ok(mut file)) = self.is_draft.then(|| dir.create(name)) {
+        if let Some(Ok(mut file)) = self.is_draft.then(|| dir.create(name, 0o600)) {
             self.fill(&mut file, size, modified)?;
             return file.set_permissions(fs::Permissions::from_mode(mode));
         }
