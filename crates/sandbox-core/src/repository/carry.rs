@@ -45,7 +45,7 @@ pub fn has_changed_on_host(
 pub fn has_uncarried(context: &Context, metadata: &CreationMetadata, watch: &MountWatch) -> bool {
     let mut both = metadata.repositories.iter().zip(&watch.agreed);
     both.any(|(repository, agreed)| {
-        repository.volume.is_some() || fingerprint_as_stored(context, repository) != agreed.stored
+        repository.may_have_changed(agreed.stored, fingerprint_as_stored(context, repository))
     })
 }
 

@@ -50,10 +50,11 @@ impl PrivateGit {
         self.repositories().iter().any(is_mounted)
     }
 
-    /// Whether they may hold something that the host lacks, given their fingerprints `now`. A volume has none.
+    /// Whether they may hold something that the host lacks, given their fingerprints `now`.
     pub fn has_uncarried(&self, now: &[u64]) -> bool {
-        let has_volume = self.repositories().iter().any(|it| it.volume.is_some());
-        self.carried.as_ref().is_some_and(|carried| has_volume || carried != now)
+        let Some(carried) = &self.carried else { return false };
+        let mut each = self.repositories().iter().zip(carried.iter().zip(now));
+        carried.len() != now.len() || each.any(|(it, (then, now))| it.may_have_changed(*then, *now))
     }
 
     /// The settings of a sandbox that carries them: the same isolation and user, and nothing else to reach or to run.

@@ -32,6 +32,13 @@ pub struct MountedRepository {
     pub volume: Option<String>,
 }
 
+impl MountedRepository {
+    /// Whether the sandbox's git directory may have changed between two fingerprints of it. The host cannot see into a volume.
+    pub fn may_have_changed(&self, then: u64, now: u64) -> bool {
+        self.volume.is_some() || then != now
+    }
+}
+
 /// Where a repository is on the host. None of its paths has a link.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Location {
