@@ -16,8 +16,8 @@ use crate::guest::attachment::Attachment;
 use crate::repository::carry;
 use crate::runtime::select;
 use crate::stack::boxed;
-use crate::state::claim;
 use crate::state::lock::lock_for_copy;
+use crate::state::{claim, records};
 
 /// Ends a handle's claim, once its private sandbox is gone. `is_carried` says that its last crossing worked.
 pub async fn release(context: &Context, attachment: &Attachment, is_carried: bool) -> Vec<Notice> {
@@ -66,10 +66,6 @@ fn warning(error: &Error) -> Notice {
     Notice::new(NoticeKind::NotCarried, error.message()).with_hint(error.remedy())
 }
 
-fn load(context: &Context, name: &str) -> Result<Option<PrivateGit>> {
-    context.host.load_private(name)?.map_or(Ok(None), |bytes| PrivateGit::decode(&bytes))
-}
-
 type Filter<'a> = &'a (dyn Fn(&PrivateGit) -> bool + Sync);
 
 /// Locks a private sandbox's git directories, if nobody claims them and they pass `is_due`.
@@ -78,14 +74,16 @@ pub async fn lock_if_left(
     name: &str,
     is_due: Filter<'_>,
 ) -> Result<Option<(PrivateGit, Lock)>> {
-    if claim::is_held(context, name)? || load(context, name)?.filter(is_due).is_none() {
+    if claim::is_held(context, name)?
+        || records::load_private(context, name)?.filter(is_due).is_none()
+    {
         return Ok(None);
     }
     let lock =
         lock_for_copy(context, &format!("{name}.left"), "a private sandbox's git directories")
             .await?;
     // Whoever held that lock may have seen to them.
-    Ok(load(context, name)?.map(|left| (left, lock)))
+    Ok(records::load_private(context, name)?.map(|left| (left, lock)))
 }
 
 async fn recover_if_left(
@@ -138,8 +136,8 @@ async fn carry_in_helper(context: &Context, left: &PrivateGit) -> Result<Vec<Not
         return Ok(Vec::new());
     }
     let planning =
-        plan::prepare(helper, engine.clone(), helper.choices.clone(), Some(old), true, None);
-    let prepared = match Box::pin(planning).await? {
+        || plan::prepare(helper, engine.clone(), helper.choices.clone(), Some(old), true, None);
+    let prepared = match boxed(planning).await? {
         Preparation::Ready(prepared) if prepared.plan.metadata.repositories == old.repositories => {
             *prepared
         }
@@ -163,7 +161,7 @@ async fn carry_in_helper(context: &Context, left: &PrivateGit) -> Result<Vec<Not
 pub async fn delete(context: &Context, mut left: PrivateGit) -> Result<()> {
     // One that is half deleted must never be carried.
     if left.carried.take().is_some() {
-        context.host.save_private(left.name(), Some(&left.encode()))?;
+        records::save_private(context, &left)?;
     }
     remove_git_volumes(context, &left.record).await?;
     if context.host.delete_dir(&private_dir(context.host.state_dir(), left.name())).await? {

@@ -40,7 +40,7 @@ impl Claim {
         let lock = try_lock(context, &metadata.name)?;
         let record = records::without_boot(metadata, engine);
         let stored = PrivateGit { identity: context.identity.clone(), record, carried: None };
-        context.host.save_private(stored.name(), Some(&stored.encode()))?;
+        records::save_private(context, &stored)?;
         Ok(Some(Self { _lock: lock, stored: stored.into() }))
     }
 
@@ -50,7 +50,7 @@ impl Claim {
             return Ok(());
         }
         self.stored.carried = Some(fingerprints);
-        let saved = context.host.save_private(self.stored.name(), Some(&self.stored.encode()));
+        let saved = records::save_private(context, &self.stored);
         // With none that match, it is stored at the next try, and counts as changed until then.
         saved.inspect_err(|_| self.stored.carried = Some(Vec::new()))
     }

@@ -3,6 +3,7 @@
 use sandbox_domain::diagnostics::machine_fault::MachineFault;
 use sandbox_domain::lifecycle::losses::SeenBoot;
 use sandbox_domain::ports::{Engine, Records};
+use sandbox_domain::repository::leftover::PrivateGit;
 use sandbox_domain::state::record::{CreationMetadata, Record, TOMBSTONE};
 use sandbox_domain::state::task_state::TaskState;
 use sandbox_domain::{Notice, Result};
@@ -133,6 +134,15 @@ pub async fn save_tombstone_of_private(context: &Context, private: &Record) -> R
 
 fn tombstone_name(context: &Context) -> String {
     format!("{}{TOMBSTONE}", context.identity.name())
+}
+
+/// Loads what is stored about the git directories of the private sandbox called `name`.
+pub fn load_private(context: &Context, name: &str) -> Result<Option<PrivateGit>> {
+    context.host.load_private(name)?.map_or(Ok(None), |bytes| PrivateGit::decode(&bytes))
+}
+
+pub fn save_private(context: &Context, private: &PrivateGit) -> Result<()> {
+    context.host.save_private(private.name(), Some(&private.encode()))
 }
 
 /// The record of a sandbox that is not known to have started. It says on which engine to look.
