@@ -12,6 +12,7 @@ mod flags;
 mod logging;
 mod signals;
 mod stdio;
+mod terminal;
 mod with_sandbox;
 
 use std::ffi::OsString;

@@ -72,16 +72,19 @@ pub async fn write(fd: BorrowedFd<'static>, bytes: Vec<u8>) -> io::Result<()> {
     spawn_blocking(move || write_all(fd, &bytes)).await?
 }
 
+/// Reads what stdin has. `None` at its end.
+pub async fn read_stdin() -> Option<Vec<u8>> {
+    let read = || {
+        let (stdin, mut buffer) = (rustix::stdio::stdin(), Vec::with_capacity(256 << 10));
+        let fill = || rustix::io::read(stdin, rustix::buffer::spare_capacity(&mut buffer));
+        when_ready(stdin, PollFlags::IN, fill).is_ok_and(|length| length > 0).then_some(buffer)
+    };
+    spawn_blocking(read).await.ok()?
+}
+
 /// Passes stdin on until it ends, or the command does.
 pub async fn forward_stdin(control: Control) {
-    let read = || {
-        let (stdin, mut buffer) = (rustix::stdio::stdin(), vec![0; 256 << 10]);
-        let length =
-            when_ready(stdin, PollFlags::IN, || rustix::io::read(stdin, &mut buffer[..])).ok()?;
-        buffer.truncate(length);
-        (length > 0).then_some(buffer)
-    };
-    while let Ok(Some(bytes)) = spawn_blocking(read).await {
+    while let Some(bytes) = read_stdin().await {
         if control.write(&bytes).await.is_err() {
             return;
         }

@@ -15,6 +15,7 @@ use crate::console::Console;
 use crate::exit_code::READER_GONE;
 use crate::signals::Signals;
 use crate::stdio;
+use crate::terminal::{self, Ending, Terminal};
 use crate::with_sandbox::with_sandbox;
 
 /// How long a cancelled command is waited for. Its last output may be stuck behind a reader that has stalled.
@@ -87,6 +88,9 @@ pub struct ExecOptions {
     /// Pass stdin on; without this the command reads end-of-file at once
     #[arg(short = 'i', long)]
     pub stdin: bool,
+    /// Run it on a terminal, as in `exec -it htop`; it has no time-out unless --timeout is given
+    #[arg(short, long, conflicts_with_all = ["detach", "max_output", "json"])]
+    pub tty: bool,
     #[command(flatten)]
     pub shell: ShellOptions,
     /// Start a job and print its id; it has no time-out unless --timeout is given
@@ -150,6 +154,18 @@ pub async fn run(
         }
     };
     with_sandbox(opening, console, async |sandbox, signals| {
+        if options.tty {
+            console.notices(&sandbox.take_notices());
+            let mut terminal = Terminal::new()?;
+            terminal.has_input = options.stdin;
+            let process =
+                sandbox.spawn_on_terminal(command, terminal.rows, terminal.columns).await?;
+            let mut ending = terminal.join(process, signals).await?;
+            if let Ending::Finished(output) = &mut ending {
+                output.add_notices(sandbox.changes().lost_at_close().await);
+            }
+            return Ok(report_ending(ending, console));
+        }
         if !options.detach {
             return foreground(sandbox, command, &options, signals, console).await;
         }
@@ -175,7 +191,9 @@ fn command(options: &ExecOptions, settings: &mut Settings) -> Result<Command> {
         (None, [script]) if !options.after_dashes => Command::shell(script.as_bytes()),
         (None, words) => Command::words(words.iter().map(|word| word.as_bytes())),
     };
-    if options.stdin {
+    if options.tty {
+        command = terminal::describe_to(command);
+    } else if options.stdin {
         command = command.piped_stdin();
     }
     if let Some(size) = options.max_output {
@@ -262,6 +280,18 @@ pub async fn stream(mut process: Process, console: &Console) -> Result<Option<Ou
             let hint = "the command was ended; give its output a place with space";
             return Err(stdio::write_error("the command's output", error, hint));
         }
+    }
+}
+
+/// Prints what is left to say of a command on a terminal, and gives its exit code.
+pub fn report_ending(ending: Ending, console: &Console) -> u8 {
+    match ending {
+        Ending::Finished(output) => {
+            print_output(&output, &Console { json: false, ..*console });
+            output.exit_code()
+        }
+        Ending::Detached => 0,
+        Ending::Interrupted(code) => code,
     }
 }
 

@@ -13,6 +13,7 @@ mod removal;
 mod shell;
 mod snapshots;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use changes::{ApplyOptions, DiffOptions};
@@ -44,7 +45,13 @@ pub enum Action {
         options: ExecOptions,
     },
     /// Open an interactive terminal in the task's sandbox
-    Shell(ShellOptions),
+    Shell {
+        #[command(flatten)]
+        options: ShellOptions,
+        /// A program and its arguments, to run in place of a shell
+        #[arg(last = true)]
+        command: Vec<OsString>,
+    },
     /// Copy a file or directory into the sandbox, as `cp -r` would
     Put {
         /// A path on the host, or - for stdin
@@ -213,7 +220,9 @@ pub async fn run(action: Action, settings: &Settings, console: &Console) -> Resu
         Action::Fork { from, force, new_tasks } => {
             snapshots::fork(from.as_deref(), new_tasks, force, settings, console).await
         }
-        Action::Shell(options) => shell::run(&options, settings, console).await,
+        Action::Shell { options, command } => {
+            shell::run(&options, &command, settings, console).await
+        }
         Action::Put { local, remote, user } => {
             files::put(&local, &remote, user, settings, console).await
         }

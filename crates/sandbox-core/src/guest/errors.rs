@@ -81,3 +81,9 @@ pub fn pid_limit(metadata: &CreationMetadata) -> Error {
 pub fn unexpected_reply() -> LinkError {
     LinkError::Violation("an answer that does not fit the request".into())
 }
+
+/// The error for a job that has no outcome.
+pub fn lost_job(id: &str) -> Error {
+    let message = format!("the sandbox stopped while job {id} ran");
+    Error::new(ErrorKind::OutcomeUnknown, message, "its log shows how far it came")
+}

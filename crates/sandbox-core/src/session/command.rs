@@ -14,6 +14,8 @@ use crate::call::Call;
 /// The most bytes in a script, or in a command's words together.
 pub const MAX_SCRIPT: usize = 16 << 20;
 const MAX_PATH: usize = 4096;
+/// How much of each stream is collected by default.
+pub(super) const MAX_OUTPUT: usize = 1 << 20;
 
 /// A command for a sandbox. A string converts into a shell script.
 ///
@@ -43,7 +45,7 @@ impl Command {
         Self {
             script: if error.is_none() { script.to_vec() } else { Vec::new() },
             input: None,
-            max_output: 1 << 20,
+            max_output: MAX_OUTPUT,
             piped: false,
             fresh: false,
             on_terminal: false,
@@ -108,7 +110,7 @@ impl Command {
         Self { fresh, ..self }
     }
 
-    /// As a job, it runs on a terminal, and can be typed to.
+    /// As a job or a terminal, it runs its script on a terminal, and can be typed to.
     #[doc(hidden)]
     pub fn on_terminal(self) -> Self {
         Self { on_terminal: true, ..self }
@@ -157,7 +159,8 @@ impl Command {
     pub(crate) async fn request(&self, call: &Call, mode: Mode) -> Result<Exec> {
         self.check()?;
         let timeout = match (self.timeout, mode) {
-            (_, Mode::Terminal { .. }) | (None, Mode::Job) => None,
+            (_, Mode::Terminal { .. }) if !self.on_terminal => None,
+            (None, Mode::Terminal { .. } | Mode::Job) => None,
             (None, _) => call.timeout,
             (given, _) => given.filter(|timeout| !timeout.is_zero()),
         };
@@ -185,9 +188,8 @@ impl Command {
             overrides: exposed(&overrides),
             forwarded,
             fresh: self.fresh,
-            login: None,
-            on_terminal: self.on_terminal && mode == Mode::Job,
-            git_dirs: Vec::new(),
+            on_terminal: self.on_terminal && mode != Mode::Foreground,
+            ..Exec::default()
         })
     }
 }

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use sandbox_domain::lifecycle::losses;
 use sandbox_domain::runtime::instance::State;
+use sandbox_domain::state::identity::readable;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::{
-    Channel, Exec, Failure, FailureKind, FileAction, LinkError, Packet, Receiver, Reply, Request,
-    Sender,
+    Channel, Exec, Failure, FailureKind, FileAction, LinkError, Mode, Packet, Receiver, Reply,
+    Request, Sender,
 };
 use tokio::time::{sleep, timeout};
 use tracing::{Instrument, Span};
@@ -104,6 +105,9 @@ impl Sandbox {
             let repositories = &attachment.record.metadata.repositories;
             exec.git_dirs =
                 repositories.iter().map(|repository| repository.git_dir.clone()).collect();
+            if matches!(exec.mode, Mode::Terminal { .. }) {
+                exec.prompt = readable(attachment.record.metadata.task.as_str());
+            }
             if exec.fresh {
                 let metadata = &attachment.record.metadata;
                 exec.login = boxed(|| login_of_image(self.context(), metadata)).await?;
@@ -245,7 +249,7 @@ fn may_change(request: &Request) -> bool {
         Request::File { action, .. } => {
             matches!(action, Write | Replace { .. } | Unpack | Remove { .. })
         }
-        Request::Exec(_) | Request::JobInput { .. } => true,
+        Request::Exec(_) | Request::JobInput { .. } | Request::JobAttach { .. } => true,
         Request::JobWait { .. } | Request::JobKill { .. } => true,
         _ => false,
     }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_domain::{Error, Result};
 use sandbox_protocol::{Mode, Packet, Reply, Request};
 use serde::Serialize;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
@@ -12,7 +12,7 @@ use super::exchange::{Exchange, STALL_TIMEOUT, expect_reply};
 use super::history;
 use super::output::{Outcome, Output, outcome};
 use super::sandbox::Sandbox;
-use crate::guest::errors::host_error;
+use crate::guest::errors::{host_error, lost_job};
 
 /// A job as it was when asked about. It serializes as `sandbox job ls --json` prints it.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -23,17 +23,20 @@ pub struct Job {
     exit_code: Option<u8>,
     outcome: Option<Outcome>,
     started: u64,
+    #[serde(skip)]
+    has_screen: bool,
 }
 
 impl Job {
-    fn new(job: sandbox_protocol::Job) -> Self {
+    pub(super) fn new(job: sandbox_protocol::Job) -> Self {
         let (outcome, exit_code) = job.finished.map(|finished| outcome(finished.ending)).unzip();
         let state = match (job.running, outcome) {
             (true, _) => "running",
             (false, Some(_)) => "finished",
             (false, None) => "lost",
         };
-        Self { id: job.id, command: job.command, state, exit_code, outcome, started: job.started }
+        let sandbox_protocol::Job { id, command, started, has_screen, .. } = job;
+        Self { id, command, state, exit_code, outcome, started, has_screen }
     }
 
     /// What names it, in any process.
@@ -49,6 +52,11 @@ impl Job {
     /// When it began, to the second, by the sandbox's clock.
     pub fn started(&self) -> SystemTime {
         UNIX_EPOCH.checked_add(Duration::from_secs(self.started)).unwrap_or(UNIX_EPOCH)
+    }
+
+    /// Whether [`Sandbox::attach`] can show it.
+    pub fn has_screen(&self) -> bool {
+        self.has_screen
     }
 
     /// Whether it still runs.
@@ -162,14 +170,10 @@ impl Sandbox {
     /// Waits for a job to end. The result has no output: that is in the log.
     pub async fn wait_job(&self, id: &str) -> Result<Output> {
         let mut exchange = self.exchange(Request::JobWait { id: job_id(id)? }, &[]).await?;
-        let lost = || {
-            let message = format!("the sandbox stopped while job {id} ran");
-            Error::new(ErrorKind::OutcomeUnknown, message, "its log shows how far it came")
-        };
         let job = exchange.job(None).await?;
         history::end_job(self.context(), id, &job);
         self.carry_git_state().await;
-        let finished = job.finished.ok_or_else(lost)?;
+        let finished = job.finished.ok_or_else(|| lost_job(id))?;
         let metadata = &exchange.attachment.record.metadata;
         Ok(Output::new(&self.context().call, finished, metadata, self.take_notices()))
     }
@@ -185,7 +189,7 @@ impl Sandbox {
 }
 
 impl Exchange {
-    async fn job(&mut self, limit: Option<Duration>) -> Result<sandbox_protocol::Job> {
+    pub(super) async fn job(&mut self, limit: Option<Duration>) -> Result<sandbox_protocol::Job> {
         match self.reply(limit).await? {
             Reply::Job(job) => Ok(job),
             _ => Err(self.unexpected().await),

@@ -14,4 +14,5 @@ pub mod ports;
 pub mod process;
 pub mod reconnect;
 pub mod sandbox;
-pub mod transfer;
+pub mod terminal;
+mod transfer;

@@ -10,11 +10,12 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::command::Command;
+use super::command::{Command, MAX_OUTPUT};
 use super::exchange::Exchange;
 use super::history;
 use super::output::{Collector, Output};
 use super::sandbox::Sandbox;
+use crate::guest::errors::lost_job;
 use crate::repository::watch::after_command;
 use crate::stack::boxed;
 
@@ -49,7 +50,8 @@ pub struct Process {
     result: Option<Result<Output>>,
     /// Its id in the history and when it began, until its end is there too.
     in_history: Option<(String, Instant)>,
-    _feeding: DropGuard,
+    /// Ends the task that writes its input.
+    feeding: Option<DropGuard>,
 }
 
 /// The input side of a [`Process`], usable while its events are awaited.
@@ -72,52 +74,49 @@ impl Sandbox {
         self.start(command.into(), Mode::Foreground).await
     }
 
-    /// Opens an interactive shell on a terminal. It starts from the saved shell state and saves none.
-    ///
-    /// `options` gives the user, session, directory and variables; its script and time-out are not used.
-    pub async fn terminal(&self, options: Command, rows: u16, columns: u16) -> Result<Process> {
-        self.start(options, Mode::Terminal { rows, columns }).await
-    }
-
-    async fn start(&self, command: Command, mode: Mode) -> Result<Process> {
+    pub(super) async fn start(&self, command: Command, mode: Mode) -> Result<Process> {
         let exec = command.request(&self.context().call, mode).await?;
         let (timeout, session_id) =
             (exec.timeout_ms.map(Duration::from_millis), command.session_id());
         let request = Request::Exec(exec.clone());
         let exchange = self.exchange(request, &command.script).await?;
         let in_history = history::begin(&exchange, &exec, &command.script, None).await;
-        let control = Control {
-            sender: exchange.sender.clone(),
-            cancelled: Arc::new(watch::Sender::new(false)),
-        };
-        let feeding = CancellationToken::new();
+        let mut process = Process::new(exchange, session_id);
         if let Some(input) = command.input {
-            let control = control.clone();
-            tokio::spawn(feeding.clone().run_until_cancelled_owned(async move {
+            let (control, feeding) = (process.control(), CancellationToken::new());
+            process.feeding = Some(feeding.clone().drop_guard());
+            tokio::spawn(feeding.run_until_cancelled_owned(async move {
                 if control.write(&input).await.is_ok() {
                     control.close_stdin().await;
                 }
             }));
         }
-        let due = timeout.map(|timeout| Instant::now() + timeout);
-        let max_output = command.max_output;
-        Ok(Process {
-            exchange,
-            control,
-            session_id,
-            due,
-            grace_left: GRACE_TIMEOUT,
-            output_left: MAX_LATE_OUTPUT,
-            max_output,
-            last_packet: None,
-            result: None,
-            in_history: in_history.map(|id| (id, Instant::now())),
-            _feeding: feeding.drop_guard(),
-        })
+        process.due = timeout.map(|timeout| Instant::now() + timeout);
+        process.max_output = command.max_output;
+        process.in_history = in_history.map(|id| (id, Instant::now()));
+        Ok(process)
     }
 }
 
 impl Process {
+    /// One whose request has been sent. It has no time-out and no input yet.
+    pub(super) fn new(exchange: Exchange, session_id: SessionId) -> Self {
+        let cancelled = Arc::new(watch::Sender::new(false));
+        Self {
+            control: Control { sender: exchange.sender.clone(), cancelled },
+            exchange,
+            session_id,
+            due: None,
+            grace_left: GRACE_TIMEOUT,
+            output_left: MAX_LATE_OUTPUT,
+            max_output: MAX_OUTPUT,
+            last_packet: None,
+            result: None,
+            in_history: None,
+            feeding: None,
+        }
+    }
+
     /// A handle for its input, and to cancel it.
     pub fn control(&self) -> Control {
         self.control.clone()
@@ -168,6 +167,7 @@ impl Process {
                     let metadata = &attachment.record.metadata;
                     Some(Ok(Output::new(&context.call, finished, metadata, notices)))
                 }
+                Ok(Reply::Job(job)) if !job.running => Some(Err(lost_job(&job.id))),
                 Ok(Reply::Unknown) => None,
                 Ok(_) => Some(Err(self.exchange.unexpected().await)),
                 Err(error) => Some(Err(error)),

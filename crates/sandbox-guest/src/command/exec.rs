@@ -5,7 +5,7 @@ use std::rc::Rc;
 use sandbox_protocol::{Channel, Ending, Exec, Failure, FailureKind, Finding, Mode, Reply};
 
 use super::run::{ShellExit, not_started, run};
-use super::{login, terminal};
+use super::{login, terminal, terminal_type};
 use crate::best_effort::best_effort;
 use crate::guest::Guest;
 use crate::jobs;
@@ -27,9 +27,12 @@ pub async fn serve(
         return Err(pid_limit());
     }
     guest.network.add_variables(&mut exec);
+    if exec.on_terminal || matches!(exec.mode, Mode::Terminal { .. }) {
+        terminal_type::replace_if_unknown(&mut exec.overrides.0, &guest.env);
+    }
     let launch = prepare(guest, exec, script).await?;
     match launch.exec.mode {
-        Mode::Job => jobs::requests::start(guest, launch),
+        Mode::Job => jobs::attach::to_new(&*jobs::requests::start(guest, launch)?, channel).await,
         Mode::Terminal { rows, columns } => {
             terminal::serve(guest, launch, rows, columns, channel).await
         }

@@ -6,3 +6,4 @@ pub mod login;
 pub mod profile;
 pub mod run;
 pub mod terminal;
+mod terminal_type;

@@ -1,14 +1,15 @@
-//! An interactive shell on a pseudo-terminal. It starts from the saved state and commits nothing.
+//! An interactive shell or a command on a pseudo-terminal. It starts from the saved state and commits nothing.
 
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::process::Signal;
-use sandbox_protocol::{Channel, Ending, Failure, Finished, Input, Packet, Reply};
+use sandbox_protocol::{Channel, Ending, Failure, Finished, Input, Packet, Receiver, Reply};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use super::late_output;
+use super::run::{ShellExit, not_started, run};
 use crate::best_effort::best_effort;
 use crate::guest::Guest;
 use crate::process::pty::{self, failed};
@@ -26,7 +27,51 @@ pub async fn serve(
     columns: u16,
     channel: &mut Channel,
 ) -> Result<Reply, Failure> {
-    let (keyboard, screen, slave) = pty::open(&launch.user, rows, columns)?;
+    let terminal = pty::open(&launch.user, rows, columns)?;
+    if launch.exec.on_terminal {
+        command(guest, launch, terminal, channel).await
+    } else {
+        shell(guest, launch, terminal, channel).await
+    }
+}
+
+async fn command(
+    guest: &Guest,
+    mut launch: Launch,
+    (keyboard, screen, slave): (Stream, Stream, OwnedFd),
+    Channel { sender, receiver }: &mut Channel,
+) -> Result<Reply, Failure> {
+    let shell = guest.shells.on_terminal(&launch.user, screen, slave)?;
+    let input = async |_| type_keys(receiver, &keyboard).await;
+    let output = async |bytes: &[u8]| best_effort(sender.data(bytes).await);
+    let ShellExit { finished, report, .. } =
+        run(guest, &mut launch, shell, input, output, output, sender.interrupted()).await;
+    not_started(&finished, &report).map_or(Ok(Reply::Finished(finished)), Err)
+}
+
+async fn type_keys(receiver: &mut Receiver, keyboard: &Stream) {
+    while let Ok(packet) = receiver.next().await {
+        match (&packet, packet.message()) {
+            (Packet::Data(bytes), _) => best_effort(keyboard.write_all(bytes).await),
+            (_, Ok(Input::Resize { rows, columns })) => pty::resize(keyboard, rows, columns),
+            // Typed before the shell is at its prompt, the key is lost, so it is repeated.
+            (_, Ok(Input::End)) => {
+                while keyboard.write_all(END_OF_FILE).await.is_ok() {
+                    tokio::time::sleep(Duration::from_millis(200)).await;
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+async fn shell(
+    guest: &Guest,
+    launch: Launch,
+    (keyboard, screen, slave): (Stream, Stream, OwnedFd),
+    channel: &mut Channel,
+) -> Result<Reply, Failure> {
+    let refusals = guest.network.refusals.mark();
     let as_user = launch.user.impersonate();
     let (feed, child_feed) = Stream::to_child().map_err(failed)?;
     drop(as_user);
@@ -48,19 +93,7 @@ pub async fn serve(
     let input = async {
         best_effort(feed.write_all(&launch.rc_file()).await);
         drop(feed);
-        while let Ok(packet) = receiver.next().await {
-            match (&packet, packet.message()) {
-                (Packet::Data(bytes), _) => best_effort(keyboard.write_all(bytes).await),
-                (_, Ok(Input::Resize { rows, columns })) => pty::resize(&keyboard, rows, columns),
-                // Typed before the shell is at its prompt, the key is lost, so it is repeated.
-                (_, Ok(Input::End)) => {
-                    while keyboard.write_all(END_OF_FILE).await.is_ok() {
-                        tokio::time::sleep(Duration::from_millis(200)).await;
-                    }
-                }
-                _ => {}
-            }
-        }
+        type_keys(receiver, &keyboard).await;
         std::future::pending().await
     };
     let supervise = async {
@@ -89,6 +122,6 @@ pub async fn serve(
         ending,
         duration_ms: started.elapsed().as_millis() as u64,
         cwd: launch.dir(),
-        findings: launch.findings,
+        findings: [launch.findings, guest.network.refusals.since(refusals)].concat(),
     }))
 }

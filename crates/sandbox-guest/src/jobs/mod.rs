@@ -1,5 +1,8 @@
 //! Background jobs: commands that outlive their caller.
 
+pub mod attach;
+mod display;
 pub mod log;
 pub mod requests;
+mod screen;
 pub mod table;

@@ -5,6 +5,8 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use sandbox_protocol::{Ending, Failure, FailureKind, Job, Reply, Sender};
 
+use super::display::Display;
+use super::screen::Screen;
 use super::table::JobEntry;
 use crate::best_effort::best_effort;
 use crate::command::run::{ShellExit, not_started, run};
@@ -15,18 +17,19 @@ use crate::shell::pool::Shell;
 use crate::storage::state_files;
 
 const MAX_SHOWN_COMMAND: usize = 200;
-/// The size of a job's terminal. It has no window, so it is wide enough for few lines to be broken.
+/// The size of a terminal that nobody can attach to. It is wide enough for few lines to be broken.
 const ROWS: u16 = 50;
 const COLUMNS: u16 = 200;
 /// How long a terminal that is full may take to make room.
 const INPUT_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub fn start(guest: &Rc<Guest>, mut launch: Launch) -> Result<Reply, Failure> {
+pub fn start(guest: &Rc<Guest>, mut launch: Launch) -> Result<Rc<JobEntry>, Failure> {
     let jobs = &guest.jobs;
     let number = jobs.next_number();
     jobs.forget_the_oldest();
     let mask = launch.forwarded.mask();
-    let mut shown = [mask.push(&launch.script), mask.finish()].concat();
+    let title = launch.exec.screen.as_ref().map(|screen| screen.title.as_bytes());
+    let mut shown = [mask.push(title.unwrap_or(&launch.script)), mask.finish()].concat();
     shown.truncate(MAX_SHOWN_COMMAND);
     let job = Job {
         // With the boot in it, the id of a job that was lost never names a later one.
@@ -35,19 +38,27 @@ pub fn start(guest: &Rc<Guest>, mut launch: Launch) -> Result<Reply, Failure> {
         started: UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs()),
         running: true,
         finished: None,
+        has_screen: launch.exec.screen.is_some(),
     };
     jobs.forget(number);
     let record = jobs.path(number, "json");
     let entry = state_files::save(&record, &job)
-        .and_then(|()| jobs.add(number, job.clone()))
+        .and_then(|()| jobs.add(number, job))
         .map_err(|error| Failure::io("cannot keep a job's log", error))?;
     let shell = shell_for(guest, &launch, &entry).inspect_err(|_| jobs.forget(number))?;
     best_effort(entry.shell.set(shell.child.clone()));
-    let guest = guest.clone();
+    let (guest, started) = (guest.clone(), entry.clone());
     tokio::task::spawn_local(async move {
         let _busy = guest.lifetime.busy();
         let append = async |bytes: &[u8]| {
             entry.log.append(&mask.push(bytes));
+            if let Some(display) = entry.display.get()
+                && let Some(answers) = display.write(bytes).await
+                && let Some(keyboard) = &*entry.keyboard.borrow()
+            {
+                // A program that does not read its answers loses them.
+                best_effort(rustix::io::write(keyboard.fd(), answers.as_bytes()));
+            }
             entry.job.send_modify(|_| {});
         };
         let ShellExit { mut finished, report, .. } =
@@ -66,14 +77,19 @@ pub fn start(guest: &Rc<Guest>, mut launch: Launch) -> Result<Reply, Failure> {
             best_effort(state_files::save(&record, &*entry.job.borrow()));
         }
     });
-    Ok(Reply::Job(job))
+    Ok(started)
 }
 
 fn shell_for(guest: &Guest, launch: &Launch, entry: &JobEntry) -> Result<Shell, Failure> {
     if !launch.exec.on_terminal {
         return guest.shells.take(&launch.user, &launch.preload);
     }
-    let (keyboard, screen, terminal) = pty::open(&launch.user, ROWS, COLUMNS)?;
+    let (mut rows, mut columns) = (ROWS, COLUMNS);
+    if let Some(screen) = &launch.exec.screen {
+        (rows, columns) = (screen.rows, screen.columns);
+        entry.display.get_or_init(|| Display::new(Screen::new(rows, columns)));
+    }
+    let (keyboard, screen, terminal) = pty::open(&launch.user, rows, columns)?;
     entry.keyboard.replace(Some(keyboard.into()));
     guest.shells.on_terminal(&launch.user, screen, terminal)
 }

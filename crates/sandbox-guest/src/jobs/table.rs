@@ -8,6 +8,7 @@ use std::rc::Rc;
 use sandbox_protocol::{Failure, FailureKind, Job};
 use tokio::sync::{Notify, watch};
 
+use super::display::Display;
 use super::log::JobLog;
 use crate::best_effort::best_effort;
 use crate::process::children::Child;
@@ -26,6 +27,8 @@ pub struct JobEntry {
     pub shell: OnceCell<Child>,
     /// The input of its terminal, while it runs on one.
     pub keyboard: RefCell<Option<Rc<Stream>>>,
+    /// Its screen, if a terminal can attach to it.
+    pub(super) display: OnceCell<Display>,
     /// Grows with the time at which it finished.
     pub finish_order: Cell<u64>,
 }
@@ -72,6 +75,7 @@ impl Jobs {
             kill: Notify::new(),
             shell: OnceCell::new(),
             keyboard: RefCell::default(),
+            display: OnceCell::new(),
             finish_order: Cell::new(self.next_finish_order()),
         });
         self.entries.borrow_mut().insert(number, entry.clone());

@@ -103,6 +103,9 @@ pub async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
             jobs::requests::send_log(&guest, &id, follow, from, &channel.sender).await
         }
         Request::JobInput { id, text } => jobs::requests::send_input(&guest, &id, &text).await,
+        Request::JobAttach { id, rows, columns } => {
+            jobs::attach::to_existing(&guest, &id, (rows, columns), &mut channel).await
+        }
         Request::Whereabouts { cwd, session } => whereabouts(&guest, &cwd, &session),
         Request::JobWait { id } => jobs::requests::wait(&guest, &id, false, &channel.sender).await,
         Request::JobKill { id } => jobs::requests::wait(&guest, &id, true, &channel.sender).await,

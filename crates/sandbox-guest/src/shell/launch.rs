@@ -215,6 +215,14 @@ impl Launch {
         let mut out = Program::new();
         out.line(if self.shell_kind == ShellKind::Bash { "exec 117<&-" } else { "unset ENV" });
         self.restore(&mut out);
+        if !self.exec.prompt.is_empty() {
+            // A venv's `activate` in a shell with no prompt leaves a `PS1` that is only its name.
+            out.line(r"case ${PS1-} in '\s-\v\$ ') PS1='\w\$ ' ;; *[\$\#\>%]*) ;; *) PS1=${PS1-}'\w\$ ' ;; esac");
+            if self.shell_kind == ShellKind::Posix {
+                out.line(r"case $PS1 in *'\w\$ ') PS1=${PS1%'\w\$ '}'$PWD\$ ' ;; esac");
+            }
+            out.text("PS1=").quoted(format!("[{}] ", self.exec.prompt)).line("$PS1");
+        }
         out.finish()
     }
 

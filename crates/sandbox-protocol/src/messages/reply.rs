@@ -173,6 +173,9 @@ pub struct Job {
     pub running: bool,
     /// How it ended. A job that is not running lacks this if the sandbox stopped beneath it.
     pub finished: Option<Finished>,
+    /// Whether a terminal can attach to it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_screen: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -10,6 +10,7 @@ use crate::snapshots::Action;
 /// The first message on a channel, from the host.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "snake_case")]
+#[allow(clippy::large_enum_variant, reason = "most requests are the large one")]
 pub enum Request {
     /// Proves that the guest is there, and restarts its idle timer.
     Hello {
@@ -37,6 +38,12 @@ pub enum Request {
     JobInput {
         id: String,
         text: String,
+    },
+    /// Joins the channel to the terminal of a job that has a screen. The screen is redrawn first.
+    JobAttach {
+        id: String,
+        rows: u16,
+        columns: u16,
     },
     /// Asks for the default user's start directory and home, and a session's directory.
     Whereabouts {
@@ -115,6 +122,8 @@ impl Request {
     pub fn min_version(&self) -> u32 {
         use FileAction::{List, Pack, Read, Remove, Stat, Write};
         match self {
+            Self::Exec(Exec { screen: Some(_), .. })
+            | Self::Exec(Exec { mode: Mode::Terminal { .. }, on_terminal: true, .. }) => 3,
             Self::Exec(Exec { fresh: false, on_terminal: false, .. })
             | Self::File {
                 action: Read { .. } | Write | Stat | List | Remove { .. } | Pack { .. },
@@ -166,9 +175,15 @@ pub struct Exec {
     /// For a fresh command, a [`Reply::Login`](crate::Reply::Login) from another sandbox of the same image.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub login: Option<String>,
-    /// A job's streams are a terminal.
+    /// The script's streams are a terminal. Without this, [`Mode::Terminal`] is an interactive shell.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub on_terminal: bool,
+    /// The guest keeps the job's screen. After [`Reply::Job`](crate::Reply::Job), the channel is attached to it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub screen: Option<JobScreen>,
+    /// The name that an interactive shell's prompt starts with.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub prompt: String,
     /// The git directories whose fingerprints the reply is to have.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub git_dirs: Vec<String>,
@@ -184,6 +199,15 @@ pub enum Mode {
         rows: u16,
         columns: u16,
     },
+}
+
+/// The screen of a job that a terminal can attach to.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct JobScreen {
+    /// What listings show in place of the script.
+    pub title: String,
+    pub rows: u16,
+    pub columns: u16,
 }
 
 /// Names and values. `Debug` shows the names alone.
