@@ -13,6 +13,13 @@ use crate::{Channel, Input, MAX_PAYLOAD, Packet, Variables};
 
 /// The most connections at once. A guest holds further ones back, since a gate would close them.
 pub const MAX_CONNECTIONS: usize = 1024;
+/// Where Debian and Alpine, Fedora, SUSE and others keep their roots. The guest adds to the first that is there.
+pub const SYSTEM_BUNDLES: [&str; 4] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
 /// A connection that has ended in one direction is freed when the other has been quiet this long.
 const HALF_CLOSED_TIMEOUT: Duration = Duration::from_secs(120);
 

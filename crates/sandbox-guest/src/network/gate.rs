@@ -4,6 +4,7 @@ use sandbox_protocol::gate::Setup;
 use sandbox_protocol::{Channel, Failure, FailureKind, Link, Reply};
 
 use super::resolver;
+use super::system_bundle::SystemBundle;
 use super::trust::Trust;
 use crate::best_effort::best_effort;
 use crate::guest::Guest;
@@ -31,6 +32,9 @@ fn set_up(guest: &Guest, setup: Setup) -> Result<(), Failure> {
     network.placeholders.replace(setup.placeholders.0);
     let trust = (!setup.roots.is_empty()).then(|| Trust::new(&setup.roots, &guest.env));
     let written = trust.as_ref().map_or(Ok(()), Trust::write);
+    if trust.is_none() {
+        best_effort(SystemBundle::new(Vec::new()).update());
+    }
     network.trust.replace(trust);
     resolver::ensure_started(network)
         .and_then(resolver::reserve_port)

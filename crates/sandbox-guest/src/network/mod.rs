@@ -11,4 +11,5 @@ pub mod listeners;
 pub mod refusals;
 pub mod resolver;
 pub mod state;
+pub mod system_bundle;
 pub mod trust;

@@ -51,6 +51,9 @@ impl Network {
     pub fn add_variables(&self, exec: &mut Exec) {
         if let Some(trust) = &*self.trust.borrow() {
             trust.restore();
+            for (name, value) in exec.env.0.iter_mut().chain(&mut exec.overrides.0) {
+                trust.merge_into(name, value, exec.cwd.as_ref());
+            }
             exec.env.0.splice(..0, trust.variables.iter().cloned());
         }
         exec.overrides.0.splice(..0, self.placeholders.borrow().iter().cloned());

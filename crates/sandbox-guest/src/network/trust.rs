@@ -1,4 +1,4 @@
-//! Making the sandbox's programs trust the gate's certificates, with no change to the image.
+//! Making the sandbox's programs trust the gate's certificates.
 
 use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
@@ -10,16 +10,10 @@ use base64::Engine;
 use sandbox_fs::{Durability, write_atomic};
 use sha1::{Digest, Sha1};
 
+use super::system_bundle::{self, SystemBundle};
 use crate::best_effort::best_effort;
 use crate::storage::state_files::{self, HOMES};
 
-/// Where Debian and Alpine, Fedora, SUSE and others keep their roots.
-const USUAL_BUNDLES: [&str; 4] = [
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/ca-bundle.pem",
-    "/etc/ssl/cert.pem",
-];
 /// The variables that name a bundle. Most replace a program's roots, so the bundle holds the usual ones too.
 const BUNDLE_VARIABLES: [&str; 9] = [
     "AWS_CA_BUNDLE",
@@ -38,20 +32,23 @@ const END: &str = "-----END CERTIFICATE-----";
 pub struct Trust {
     pub variables: Vec<(String, String)>,
     files: [(PathBuf, Vec<u8>); 4],
+    /// The bundle that the variables name.
+    pem: String,
+    /// The option that names Java's keystore.
+    java_option: String,
+    system_bundle: SystemBundle,
 }
 
 impl Trust {
     /// Prepares the files and variables that add `roots`. `env` has the image's variables, which may name roots of its own.
     pub fn new(roots: &str, env: &BTreeMap<String, String>) -> Self {
         let named = BUNDLE_VARIABLES.iter().filter_map(|name| env.get(*name).map(String::as_str));
-        let usual = USUAL_BUNDLES.into_iter().find(|path| Path::new(path).exists());
-        let own = named.chain(usual).filter_map(|path| state_files::read(path.as_ref()).ok());
+        let own = named.filter_map(|path| state_files::read(path.as_ref()).ok());
         let text: String = own
             .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
-            .chain([roots.into()])
+            .chain([system_bundle::own_roots(), roots.into()])
             .collect();
-        let bodies = text.split(BEGIN).skip(1).filter_map(|rest| rest.split_once(END));
-        let mut certificates: Vec<&str> = bodies.map(|(body, _)| body.trim()).collect();
+        let mut certificates = Vec::from_iter(certificates_in(&text));
         certificates.sort_unstable();
         certificates.dedup();
 
@@ -61,10 +58,8 @@ impl Trust {
             Vec::from(BUNDLE_VARIABLES.map(|name| (name.to_owned(), bundle.clone())));
         let for_java =
             env.get("JAVA_TOOL_OPTIONS").map(|own| format!("{own} ")).unwrap_or_default();
-        variables.push((
-            "JAVA_TOOL_OPTIONS".into(),
-            format!("{for_java}-Djavax.net.ssl.trustStore={keystore}"),
-        ));
+        let java_option = format!("-Djavax.net.ssl.trustStore={keystore}");
+        variables.push(("JAVA_TOOL_OPTIONS".into(), format!("{for_java}{java_option}")));
         variables.push(("APT_CONFIG".into(), apt.clone()));
         let apts_own =
             env.get("APT_CONFIG").map(|own| format!("#include \"{own}\";\n")).unwrap_or_default();
@@ -75,24 +70,39 @@ impl Trust {
         );
         let for_wget =
             [wgets_own.unwrap_or_default(), format!("\nca_certificate = {bundle}\n").into_bytes()];
-        let pem: String =
-            certificates.iter().map(|body| format!("{BEGIN}\n{body}\n{END}\n")).collect();
+        let pem: String = certificates.iter().copied().map(as_pem).collect();
         let files = [
             (apt.into(), format!("{apts_own}Acquire::https::CaInfo \"{bundle}\";\n").into_bytes()),
             (wget.into(), for_wget.concat()),
-            (bundle.into(), pem.into_bytes()),
+            (bundle.into(), pem.clone().into_bytes()),
             (keystore.into(), java_keystore(&certificates)),
         ];
-        Self { variables, files }
+        let system_bundle = SystemBundle::new(certificates_in(roots).map(as_pem).collect());
+        Self { variables, files, pem, java_option, system_bundle }
+    }
+
+    /// Adds our roots to a call's own value of one of the variables. `start` is where a relative path starts.
+    pub fn merge_into(&self, name: &str, value: &mut String, start: &Path) {
+        if name == "JAVA_TOOL_OPTIONS" && !value.contains(&self.java_option) {
+            *value = format!("{value} {}", self.java_option).trim_start().into();
+        } else if BUNDLE_VARIABLES.contains(&name) {
+            // A file that is not there yet must not cost the command our roots.
+            let own = state_files::read(&start.join(&*value)).unwrap_or_default();
+            let own: String = certificates_in(&String::from_utf8_lossy(&own)).map(as_pem).collect();
+            let merged = own + &self.pem;
+            let path =
+                format!("{HOMES}/trust-{}.pem", sandbox_fs::hex(&Sha1::digest(&merged)[..8]));
+            if Path::new(&path).exists() || write_public(path.as_ref(), merged.as_bytes()).is_ok() {
+                *value = path;
+            }
+        }
     }
 
     pub fn write(&self) -> io::Result<()> {
         state_files::make_homes_dir();
-        for (path, content) in &self.files {
-            write_atomic(path, content, Durability::Unsynced)?;
-            fs::set_permissions(path, Permissions::from_mode(0o644))?;
-        }
-        Ok(())
+        // Where that cannot be written, the variables still serve most programs.
+        best_effort(self.system_bundle.update());
+        self.files.iter().try_for_each(|(path, content)| write_public(path, content))
     }
 
     /// Writes the files again if one is missing, since root in the sandbox can delete them.
@@ -100,7 +110,22 @@ impl Trust {
         if self.files.iter().any(|(path, _)| !path.exists()) {
             best_effort(self.write());
         }
+        best_effort(self.system_bundle.update());
     }
+}
+
+fn write_public(path: &Path, content: &[u8]) -> io::Result<()> {
+    write_atomic(path, content, Durability::Unsynced)?;
+    fs::set_permissions(path, Permissions::from_mode(0o644))
+}
+
+/// The base64 of each certificate in `text`.
+fn certificates_in(text: &str) -> impl Iterator<Item = &str> {
+    text.split(BEGIN).skip(1).filter_map(|rest| Some(rest.split_once(END)?.0.trim()))
+}
+
+fn as_pem(body: &str) -> String {
+    format!("{BEGIN}\n{body}\n{END}\n")
 }
 
 /// A JKS file with Java's usual password. Every version of Java reads that format.
