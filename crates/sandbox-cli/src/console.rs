@@ -62,6 +62,17 @@ impl Console {
         }
     }
 
+    /// Asks on stderr, and gives the line that is typed, in lower case. `None` at the end of stdin.
+    pub async fn ask(&self, question: &str) -> Option<String> {
+        let _ = write!(std::io::stderr(), "{} ", printable(question, false));
+        let line = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()).await;
+        let answer = line.ok().flatten().and_then(Result::ok);
+        if answer.is_none() || !std::io::stdin().is_terminal() {
+            let _ = writeln!(std::io::stderr());
+        }
+        Some(answer?.trim().to_lowercase())
+    }
+
     pub fn notices(&self, notices: &[Notice]) {
         notices.iter().for_each(|notice| self.remark(notice_line(notice)));
     }

@@ -84,6 +84,8 @@ fn flag(setting: &Setting) -> Option<Arg> {
             match setting.key {
                 "volumes" => flag.short('v').long("volume").alias("volumes"),
                 "secrets" => flag.long("secret").alias("secrets"),
+                "secret_commands" => flag.long("secret-command").alias("secret-commands"),
+                "allow_requests" => flag.long("allow-request").alias("allow-requests"),
                 key => flag.allow_hyphen_values(key == "extra_args"),
             }
         }

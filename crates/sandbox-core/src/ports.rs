@@ -3,6 +3,7 @@
 use async_trait::async_trait;
 use sandbox_domain::Result;
 use sandbox_domain::network::gate_config::{GateConfig, GateReport};
+use sandbox_domain::network::secret_commands::SecretCommand;
 use sandbox_domain::ports::Stream;
 use sandbox_domain::state::record::Record;
 use serde::{Deserialize, Serialize};
@@ -41,4 +42,11 @@ pub trait Gates<C>: Send + Sync {
         address: &SandboxAddress,
         config: &GateConfig,
     ) -> Result<GateReport>;
+
+    /// Runs a secret's command here, as a gate would, and gives the value.
+    async fn run_command(
+        &self,
+        command: &SecretCommand,
+        environment: &[(String, String)],
+    ) -> Result<String>;
 }

@@ -1,15 +1,14 @@
 //! One lookup or one connection, from the guest's request to its line in the log.
 
 use std::io::Cursor;
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use sandbox_domain::network::hostnames::HostName;
-use sandbox_domain::network::policy::Route;
+use sandbox_domain::network::policy::Policy;
 use sandbox_domain::network::refusals::Refusal;
-use sandbox_domain::network::rules::{HTTP, HTTPS};
+use sandbox_domain::network::rules::HTTPS;
 use sandbox_protocol::gate::{GateReply, GateRequest, Traffic, carry};
 use sandbox_protocol::{Channel, MAX_PAYLOAD};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -19,10 +18,11 @@ use tokio::time::timeout;
 use crate::client_hello::{self, ClientHello};
 use crate::dial::{self, Dialed};
 use crate::failure::failed;
-use crate::http::{self, Destination, Version};
+use crate::http;
 use crate::intercept::intercept;
 use crate::state::{ActiveConfig, Shared};
 use crate::stream::BoxedStream;
+use crate::upstream::{Destination, Version};
 
 /// For what an honest guest does at once.
 const GUEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -71,12 +71,14 @@ async fn connect(
         };
         // The rules may have changed while the client took its time.
         let mut changes = shared.configs.subscribe();
-        let permit = changes.borrow_and_update().policy.decide(&name, port)?;
-        Ok(hello.map(|hello| (name, hello, permit, changes)))
+        let active = changes.borrow_and_update().clone();
+        let permit = active.policy.decide(&name, port)?;
+        let is_read = active.policy.reads_requests(&name, port, &permit.route);
+        Ok(hello.map(|hello| (name, hello, permit, is_read, changes)))
     };
     let checked =
         check.await.inspect_err(|refusal| shared.log.refused(host, Some(port), refusal))?;
-    let Some((name, hello, permit, changes)) = checked else { return Ok(()) };
+    let Some((name, hello, permit, is_read, changes)) = checked else { return Ok(()) };
 
     let mut open = shared.log.begin(&name, port, permit.rule);
     let pass = async {
@@ -85,12 +87,18 @@ async fn connect(
             shared: shared.clone(),
             name: name.clone(),
             port,
+            route: permit.route.clone(),
             proxy: dialed.proxy.clone(),
+        };
+        let address = dialed.checked;
+        let stays_open = |policy: &Policy| {
+            policy.keeps_open(&name, port, &permit.route, address)
+                && (is_read || !policy.narrows(&name))
         };
         tokio::select! {
             biased;
-            () = withdrawn(changes, &name, port, &permit.route, dialed.checked) => Err(Refusal::Withdrawn),
-            passed = forward(destination, channel, hello, dialed, &open.traffic) => passed,
+            () = withdrawn(changes, stays_open) => Err(Refusal::Withdrawn),
+            passed = forward(destination, is_read, channel, hello, dialed, &open.traffic) => passed,
         }
     };
     let passed = pass.await;
@@ -102,39 +110,30 @@ async fn connect(
     passed
 }
 
-/// Resolves when new rules would not have led to `address` by this route.
+/// Resolves when there are new rules under which the connection does not stay open.
 async fn withdrawn(
     mut changes: watch::Receiver<Arc<ActiveConfig>>,
-    name: &HostName,
-    port: u16,
-    route: &Route,
-    address: Option<IpAddr>,
+    stays_open: impl Fn(&Policy) -> bool,
 ) {
     while changes.changed().await.is_ok() {
-        if !changes.borrow().policy.keeps_open(name, port, route, address) {
+        if !stays_open(&changes.borrow().policy) {
             return;
         }
     }
 }
 
-/// Carries an allowed connection: as plain bytes, or as HTTP on port 80 and for a host that has secrets.
+/// Carries an allowed connection: request by request if it `is_read`, and otherwise as plain bytes.
 async fn forward(
     destination: Destination,
+    is_read: bool,
     channel: &mut Channel,
     hello: ClientHello,
     dialed: Dialed,
     traffic: &Traffic,
 ) -> Result<(), Refusal> {
-    let has_secrets = destination
-        .shared
-        .config()
-        .policy
-        .secrets_for(&destination.name, destination.port)
-        .next()
-        .is_some();
     traffic.from_channel.fetch_add(hello.bytes.len() as u64, Ordering::Relaxed);
     let mut outside = dialed.stream;
-    if !has_secrets && destination.port != HTTP {
+    if !is_read {
         outside.write_all(&hello.bytes).await.map_err(failed)?;
         let (reader, writer) = tokio::io::split(outside);
         carry(channel, reader, writer, traffic).await;
@@ -145,7 +144,7 @@ async fn forward(
     let (reader, writer) = tokio::io::split(far);
     let inside = BoxedStream::new(tokio::io::join(Cursor::new(hello.bytes).chain(reader), writer));
     let serve = async {
-        if has_secrets {
+        if destination.port == HTTPS {
             intercept(destination, inside, outside, &hello.protocols).await
         } else {
             http::serve(destination, Version::One, inside, outside).await

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 use sandbox_domain::network::hostnames::{HostName, excerpt};
 use sandbox_domain::network::log::{self, Connection, FILES, REACHED_FILE};
 use sandbox_domain::network::refusals::Refusal;
+use sandbox_domain::network::request_rules::HttpRequest;
 use sandbox_fs::{AtomicFile, Directory, Durability, RotatingLog};
 use sandbox_protocol::gate::Traffic;
 
@@ -64,6 +65,25 @@ impl ConnectionLog {
         let mut entry = self.entry(host, port);
         entry.reason = Some(refusal.to_string());
         self.write(&mut entry, true);
+    }
+
+    /// Logs a request to a host that has rules for those. `outcome` is the rule that allows it, or the refusal.
+    pub fn request(
+        &self,
+        name: &HostName,
+        port: u16,
+        request: &HttpRequest<'_>,
+        outcome: Result<String, &Refusal>,
+    ) {
+        let mut entry = self.entry(name.as_str(), Some(port));
+        (entry.method, entry.path) = (Some(excerpt(request.method)), Some(excerpt(request.path)));
+        entry.allowed = outcome.is_ok();
+        match outcome {
+            Ok(rule) => entry.rule = Some(rule),
+            Err(refusal) => entry.reason = Some(refusal.to_string()),
+        }
+        let is_refusal = !entry.allowed;
+        self.write(&mut entry, is_refusal);
     }
 
     pub fn begin(&self, name: &HostName, port: u16, rule: String) -> OpenConnection<'_> {

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use sandbox_domain::network::gate_config::{GateConfig, GateReport, ProxySettings};
 use sandbox_domain::network::hostnames::excerpt;
 use sandbox_domain::ports::Stream;
@@ -91,6 +92,7 @@ impl Gate {
             .unwrap_or(Err(LinkError::Silent))
             .map_err(unreachable_guest)?;
         info!(boot, "the gate serves its guest");
+        self.shared.link.send_replace(Some(link.clone()));
         let mut accepting = JoinSet::new();
         accepting.spawn(accept(self.shared.clone(), incoming));
         self.session = Some(Session { link, control, applied: None, _accepting: accepting });
@@ -99,6 +101,12 @@ impl Gate {
 
     /// Sends the guest the present placeholders and root certificates. Once this returns, a new command has them.
     pub async fn update_guest(&mut self) -> Result<GateReport> {
+        // A placeholder has its value's shape, so a command must have run by now.
+        let commands = self.shared.config().commands.clone();
+        let renewals = join_all(commands.unsettled().map(|name| self.shared.renew(name))).await;
+        if !self.shared.config().policy.secrets.is_empty() {
+            self.shared.change_vault(|vault, _, _| vault.note_handed_out());
+        }
         let active = self.shared.config();
         let mut session =
             self.session.take().ok_or_else(|| unreachable_guest(LinkError::ChannelClosed))?;
@@ -111,7 +119,7 @@ impl Gate {
             .is_none_or(|(applied, problem)| *applied != version || problem.is_some())
         {
             let mut roots = Vec::new();
-            if !active.policy.secrets.is_empty() {
+            if active.policy.needs_authority() {
                 roots.push(self.shared.authority.certificate()?);
             }
             if !roots.is_empty() || active.outbound.settings.may_need_extra_roots() {
@@ -135,9 +143,14 @@ impl Gate {
             }
             session.applied = Some((version, problem));
         }
-        let problems = session.applied.iter().filter_map(|(_, problem)| problem.clone()).collect();
+        let of_guest = session.applied.iter().filter_map(|(_, problem)| problem.clone());
+        let of_commands =
+            renewals.into_iter().filter_map(|renewal| Some(renewal.err()?.to_string()));
+        let problems = of_guest.chain(of_commands).collect();
         self.session = Some(session);
-        Ok(GateReport { without_value: active.vault.without_value(), problems })
+        let mut without_value = active.vault.without_value();
+        without_value.retain(|name| !commands.has(name));
+        Ok(GateReport { without_value, problems })
     }
 
     /// Waits until it no longer serves its guest, and for ever if it has none.

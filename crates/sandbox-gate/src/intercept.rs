@@ -1,4 +1,4 @@
-//! Ending a client's TLS at the gate, for a host that has secrets.
+//! Ending a client's TLS at the gate, for a host whose requests are read.
 
 use sandbox_domain::network::refusals::Refusal;
 use tokio::time::timeout;
@@ -6,10 +6,10 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::dial::CONNECT_TIMEOUT;
 use crate::failure::failed;
-use crate::http::{self, Destination, Version};
+use crate::http;
 use crate::stream::BoxedStream;
+use crate::upstream::{Destination, HTTP_2, Version};
 
-const HTTP_2: &[u8] = b"h2";
 const HTTP_1: &[u8] = b"http/1.1";
 
 /// Forwards HTTP between two TLS sessions. The server is verified first, and the client then gets the
@@ -21,18 +21,15 @@ pub async fn intercept(
     offered: &[Vec<u8>],
 ) -> Result<(), Refusal> {
     let secure = async {
-        let protocols = offered
-            .iter()
-            .filter(|protocol| [HTTP_2, HTTP_1].contains(&&protocol[..]))
-            .cloned()
-            .collect();
-        let outside = destination
-            .shared
-            .config()
-            .outbound
-            .secure(outside, destination.name.as_str(), protocols)
-            .await?;
-        let protocol = outside.get_ref().1.alpn_protocol().map(Vec::from);
+        let is_plain = destination.route.is_plain_http();
+        let is_served =
+            |protocol: &&Vec<u8>| **protocol == HTTP_1 || (**protocol == HTTP_2 && !is_plain);
+        let mut protocols: Vec<_> = offered.iter().filter(is_served).cloned().collect();
+        let (outside, protocol) = if is_plain {
+            (outside, protocols.pop())
+        } else {
+            destination.secure(outside, protocols).await?
+        };
         let version = if protocol.as_deref() == Some(HTTP_2) { Version::Two } else { Version::One };
         let config =
             destination.shared.authority.server_for(&destination.name, protocol).map_err(failed)?;
@@ -44,5 +41,5 @@ pub async fn intercept(
     let (version, inside, outside) = timeout(CONNECT_TIMEOUT, secure)
         .await
         .unwrap_or_else(|_| Err(failed("TLS did not begin in 30 s")))?;
-    http::serve(destination, version, BoxedStream::new(inside), BoxedStream::new(outside)).await
+    http::serve(destination, version, BoxedStream::new(inside), outside).await
 }

@@ -15,8 +15,13 @@ mod gate;
 mod http;
 mod intercept;
 mod outbound;
+mod request_body;
+mod requests;
 mod secrets;
 mod state;
 mod stream;
+mod upstream;
+mod verifier;
 
 pub use gate::{Ending, Gate};
+pub use secrets::run_command;

@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use rustls::ClientConfig;
 use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
 use sandbox_domain::network::gate_config::ProxySettings;
 use sandbox_domain::network::hostnames::HostName;
 use sandbox_domain::network::refusals::Refusal;
@@ -15,13 +15,14 @@ use tokio_rustls::client::TlsStream;
 
 use crate::failure::failed;
 use crate::stream::BoxedStream;
+use crate::verifier::Verifier;
 
 /// How the host reaches other hosts. Its root certificates are loaded when first needed.
 #[derive(Default)]
 pub struct Outbound {
     pub settings: ProxySettings,
     roots: OnceLock<Vec<CertificateDer<'static>>>,
-    store: OnceLock<Arc<RootCertStore>>,
+    verifier: OnceLock<Option<Arc<Verifier>>>,
 }
 
 #[allow(
@@ -39,7 +40,7 @@ impl Outbound {
 
     /// The proxy to use for a host, if any. One that cannot be understood is an error, so that it is never bypassed.
     pub fn proxy_for(&self, name: &HostName, port: u16) -> Result<Option<Intercept>, Refusal> {
-        let ProxySettings { https_proxy, http_proxy, no_proxy, .. } = &self.settings;
+        let ProxySettings { https_proxy, http_proxy, .. } = &self.settings;
         let (variable, proxy) =
             if port == HTTP { ("HTTP_PROXY", http_proxy) } else { ("HTTPS_PROXY", https_proxy) };
         if proxy.is_empty() {
@@ -49,7 +50,7 @@ impl Outbound {
         let through = |proxy: &str, but: &str| {
             Matcher::builder().https(proxy).no(but).build().intercept(&target)
         };
-        if through("http://any", no_proxy).is_none() {
+        if through("http://any", &self.settings.exceptions()).is_none() {
             return Ok(None);
         }
         let is_served =
@@ -81,15 +82,15 @@ impl Outbound {
         host: &str,
         protocols: Vec<Vec<u8>>,
     ) -> Result<TlsStream<BoxedStream>, Refusal> {
-        let store = self.store.get_or_init(|| {
-            let mut store = RootCertStore::empty();
-            store.add_parsable_certificates(self.roots().iter().cloned());
-            Arc::new(store)
-        });
+        let new = || Verifier::new(self.roots(), crypto_provider()).map(Arc::new);
+        let verifier = self.verifier.get_or_init(new).clone();
+        let verifier = verifier
+            .ok_or_else(|| failed("the host trusts no certificate; check SSL_CERT_FILE"))?;
         let builder = ClientConfig::builder_with_provider(crypto_provider())
             .with_safe_default_protocol_versions()
             .map_err(failed)?;
-        let mut config = builder.with_root_certificates(store.clone()).with_no_client_auth();
+        let mut config =
+            builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth();
         config.alpn_protocols = protocols;
         let name = ServerName::try_from(host.to_owned()).map_err(failed)?;
         let secured = TlsConnector::from(Arc::new(config)).connect(name, stream).await;

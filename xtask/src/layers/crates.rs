@@ -37,6 +37,7 @@ const ALLOWED: &[(&str, &str)] = &[
 /// None of these does I/O.
 const DOMAIN_LIBRARIES: &[&str] = &[
     "async-trait",
+    "base64",
     "futures-io",
     "hex",
     "imara-diff",
@@ -48,7 +49,7 @@ const DOMAIN_LIBRARIES: &[&str] = &[
 ];
 
 /// What the core may use beside those. The sources' check keeps Tokio's I/O out.
-const CORE_LIBRARIES: &[&str] = &["base64", "futures-util", "tokio", "tokio-util", "tracing"];
+const CORE_LIBRARIES: &[&str] = &["futures-util", "tokio", "tokio-util", "tracing"];
 
 /// The crates that `sandbox` stands in front of.
 pub fn inner() -> impl Iterator<Item = &'static str> {

@@ -1,11 +1,11 @@
 //! `net`: a task's network rules, and its log of connections.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use clap::{ArgMatches, Args, Subcommand};
 use sandbox::internal::printable;
-use sandbox::{Allowlist, Connection, Network, Result, Rules, Settings};
+use sandbox::{Allowlist, Connection, Decision, Network, Result, Rules, Settings};
 use serde_json::json;
 
 use crate::console::{Console, or_dash, time};
@@ -20,11 +20,23 @@ pub enum NetAction {
     Set(NewRules),
     /// Keep the rules, and add these
     Add(NewRules),
-    /// Say which rule decides for a host, and exit with 1 if it is refused; it connects to nothing
+    /// Take away hosts, secrets or rules
+    Rm {
+        /// A host, a secret's name, or a rule as `net ls` lists it
+        #[arg(value_name = "RULE", required = true)]
+        rules: Vec<String>,
+    },
+    /// Ask about each host that was refused: allow it, always allow it, or skip it. With --json, only list them
+    Approve {
+        /// Keep asking as more are refused
+        #[arg(short, long, conflicts_with = "json")]
+        follow: bool,
+    },
+    /// Say which rule decides for a host or a request, and exit with 1 if it is refused; it connects to nothing
     Check {
         /// The usual port is 443
-        #[arg(value_name = "HOST[:PORT]")]
-        target: String,
+        #[arg(value_name = "[METHOD] HOST[:PORT][/PATH]", required = true, num_args = 1..=2)]
+        target: Vec<String>,
     },
     /// Show the connections and the refusals
     Log {
@@ -39,7 +51,7 @@ pub enum NetAction {
 
 #[derive(Args)]
 pub struct NewRules {
-    /// As --allow takes them; --secret, --deny and --allow-private give the others
+    /// As --allow takes them; --secret, --deny, --allow-request and the like give the others
     #[arg(value_name = "RULE")]
     words: Vec<String>,
     #[arg(skip)]
@@ -62,6 +74,12 @@ impl NetAction {
         if let Some(networks) = given("allow_private") {
             rules = rules.allow_private(networks);
         }
+        if let Some(requests) = given("allow_requests") {
+            rules = rules.allow_requests(requests.filter(|rule| !rule.is_empty()));
+        }
+        if let Some(commands) = given("secret_commands") {
+            rules = rules.secret_commands(commands.filter(|command| !command.is_empty()));
+        }
         new.of_flags = rules;
     }
 }
@@ -79,16 +97,18 @@ pub async fn run(action: NetAction, settings: &Settings, console: &Console) -> R
             let notices = network.add(new.of_flags.allow(new.words)).await?;
             console.result(json!(network.list().await?), &notices, None);
         }
+        NetAction::Rm { rules } => {
+            let notices = network.remove(rules).await?;
+            console.result(json!(network.list().await?), &notices, None);
+        }
+        NetAction::Approve { .. } if console.json => console.print_json(&network.refused().await?),
+        NetAction::Approve { follow } => approve(&network, follow, console).await?,
         NetAction::Check { target } => {
-            let decision = network.check(&target).await?;
-            let (host, port) = (&decision.host, decision.port);
-            match (&decision.rule, &decision.reason) {
-                _ if console.json => console.print_json(&decision),
-                (Some(rule), _) => console.text(format_args!("{host}:{port} is allowed by {rule}")),
-                (_, reason) => console.text(format_args!(
-                    "{host}:{port} is refused: {}",
-                    reason.as_deref().unwrap_or_default()
-                )),
+            let decision = network.check(&target.join(" ")).await?;
+            if console.json {
+                console.print_json(&decision);
+            } else {
+                console.text(printable(&describe(&decision), false));
             }
             return Ok((!decision.allowed).into());
         }
@@ -107,8 +127,51 @@ pub async fn run(action: NetAction, settings: &Settings, console: &Console) -> R
     Ok(0)
 }
 
+fn describe(decision: &Decision) -> String {
+    let Decision { host, port, method, path, requests, .. } = decision;
+    let method = method.as_ref().map(|method| format!("{method} ")).unwrap_or_default();
+    let target = format!("{method}{host}:{port}{}", path.as_deref().unwrap_or_default());
+    match &decision.rule {
+        Some(rule) if path.is_none() && !requests.is_empty() => {
+            format!("{target} is allowed by {rule}, but only for {}", requests.join(", "))
+        }
+        Some(rule) => format!("{target} is allowed by {rule}"),
+        None => format!("{target} is refused: {}", decision.reason.as_deref().unwrap_or_default()),
+    }
+}
+
+/// Asks about each refused host, until stdin ends or, without `follow`, none is left.
+async fn approve(network: &Network, follow: bool, console: &Console) -> Result<()> {
+    let mut asked = HashSet::new();
+    loop {
+        let Some(rule) = network.refused().await?.into_iter().find(|it| !asked.contains(it)) else {
+            if follow {
+                tokio::time::sleep(POLL_INTERVAL).await;
+                continue;
+            }
+            if asked.is_empty() {
+                console.remark("no refused host waits for an answer");
+            }
+            return Ok(());
+        };
+        let question =
+            format!("{rule} was refused. Allow it? [y]es, [a]lways for every agent, [s]kip:");
+        let notices = match console.ask(&question).await.as_deref() {
+            None => return Ok(()),
+            Some("y" | "yes" | "allow") => network.add(Rules::new().allow([&rule])).await?,
+            Some("a" | "always" | "always allow") => network.always_allow(&rule).await?,
+            Some("" | "s" | "skip" | "n" | "no") => Vec::new(),
+            Some(_) => continue,
+        };
+        console.notices(&notices);
+        asked.insert(rule);
+    }
+}
+
 fn list(
-    Allowlist { network, allow, deny, allow_private, secrets, .. }: Allowlist,
+    Allowlist {
+        network, allow, deny, allow_private, secrets, allow_requests, secret_commands, ..
+    }: Allowlist,
     console: &Console,
 ) {
     if network != "off" {
@@ -116,10 +179,17 @@ fn list(
     } else if allow.is_empty() && secrets.is_empty() {
         console.remark("no rule allows anything, so the sandbox is offline");
     }
-    for (kind, entries) in
-        [("allow", allow), ("deny", deny), ("allow_private", allow_private), ("secret", secrets)]
-    {
-        entries.iter().for_each(|entry| console.text(format_args!("{kind:<13} {entry}")));
+    for (kind, entries) in [
+        ("allow", allow),
+        ("deny", deny),
+        ("allow_private", allow_private),
+        ("secret", secrets),
+        ("command", secret_commands),
+        ("request", allow_requests),
+    ] {
+        entries
+            .iter()
+            .for_each(|entry| console.text(format_args!("{kind:<13} {}", printable(entry, false))));
     }
 }
 
@@ -129,14 +199,19 @@ fn row(entry: &Connection) -> [String; 7] {
         (true, Some(_)) => "failed",
         (true, None) => "allowed",
     };
-    let bytes = |count: u64| if entry.open { "-".into() } else { count.to_string() };
+    let bytes = |count: u64| {
+        if entry.open || entry.method.is_some() { "-".into() } else { count.to_string() }
+    };
     let mut why = entry.reason.clone().or(entry.rule.clone()).unwrap_or_default();
     if entry.unlogged > 0 {
         why += &format!(" (after {} that were not logged)", entry.unlogged);
     }
     [
         time(entry.time),
-        entry.host.clone(),
+        match entry.method.as_ref().zip(entry.path.as_ref()) {
+            Some((method, path)) => format!("{method} {}{path}", entry.host),
+            None => entry.host.clone(),
+        },
         or_dash(entry.port),
         result.into(),
         bytes(entry.bytes_sent),

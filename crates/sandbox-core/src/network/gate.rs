@@ -1,28 +1,39 @@
 //! Making sure that a sandbox with rules has a gate, and that the gate has the current rules and this call's secrets.
 
-use std::collections::BTreeMap;
-
 use sandbox_domain::network::gate_config::{GateConfig, GateReport, ProxySettings};
-use sandbox_domain::network::placeholders::check_value;
 use sandbox_domain::network::policy::Policy;
 use sandbox_domain::network::stored_rules::{RulesVerdict, StoredRules, judge_call};
 use sandbox_domain::{Notice, NoticeKind, Result};
 
+use sandbox_protocol::Request;
+
 use super::rule_store;
+use super::secrets::{self, Values};
 use crate::context::Context;
 use crate::guest::attachment::Attachment;
 use crate::state::lock::TaskLock;
 use crate::state::records;
 
-/// The values that this call has for the secrets of `policy`. A bad one is an error.
-pub async fn secret_values(context: &Context, policy: &Policy) -> Result<BTreeMap<String, String>> {
-    let names = policy.secrets.iter().map(|secret| secret.name.clone()).collect();
-    let mut values = BTreeMap::new();
-    for (name, value) in (context.call.look_up)(names).await? {
-        check_value(name.as_str(), value.expose())?;
-        values.insert(name.as_str().into(), value.expose().into());
+/// Refuses the call's rules and secrets, if they are bad, before anything is made. Gives the values of its new commands.
+pub async fn check_call(context: &Context) -> Result<Values> {
+    let requested = &context.call.rules;
+    let given = requested.with_additions(&Policy::default());
+    let mut before = Policy::default();
+    if (given.exceeds_format_1() || requested.of_agent.is_some())
+        && (!context.call.private || context.call.from.is_some())
+    {
+        before = rule_store::load_local(context).await?.unwrap_or_default().current;
     }
-    Ok(values)
+    let after = requested.with_additions(&before);
+    after.validate()?;
+    requested.check_all_apply(&before)?;
+    secrets::from_variables(context, &after).await?;
+    secrets::from_new_commands(context, &before, &after).await
+}
+
+/// The oldest guest that `policy` can be given to. The gate of an older one may be as old, and would ignore some rules.
+pub fn min_guest_version(policy: &Policy) -> u32 {
+    if policy.exceeds_format_1() { 3 } else { Request::Gate.min_version() }
 }
 
 /// The rules for a new task or a private sandbox that starts from this task: its own, under this call's.
@@ -42,7 +53,7 @@ pub async fn current_rules(
     notices: &mut Vec<Notice>,
 ) -> Result<Option<StoredRules>> {
     let Some(local) = rule_store::load_local(context).await? else { return Ok(None) };
-    if local.from_file.is_none() || rule_store::prune(context, local.clone())? == local {
+    if !local.has_outside_source() || rule_store::prune(context, local.clone())? == local {
         return Ok(Some(local));
     }
     let engine = attachment.reach_engine(context).await?;
@@ -52,7 +63,7 @@ pub async fn current_rules(
     rule_store::save(context, &lock, &*engine, Some(&rules)).await?;
     drop(lock);
     notices.extend(rules.deleted_since(&before));
-    notices.extend(sync(context, attachment, &rules).await?);
+    notices.extend(sync(context, attachment, &rules, Values::new()).await?);
     Ok(Some(rules))
 }
 
@@ -81,7 +92,7 @@ pub async fn check_rules(
     }
     let engine = attachment.reach_engine(context).await?;
     let mut stored = rule_store::refresh(context, &*engine).await?;
-    if stored.as_ref().is_some_and(|rules| rules.from_file.is_some()) {
+    if stored.as_ref().is_some_and(StoredRules::has_outside_source) {
         stored = current_rules(context, attachment, notices).await?;
     }
     let verdict = judge(&stored);
@@ -100,7 +111,7 @@ pub async fn check_rules(
 
     let rules =
         rule_store::load(context, &*engine).await?.unwrap_or_else(|| rule_store::empty(context));
-    let rules = rules.for_call(&call.rules, call.recreate);
+    let rules = rule_store::prune(context, rules.for_call(&call.rules, call.recreate))?;
     rule_store::save(context, &lock, &*engine, Some(&rules)).await.map(|()| Some(rules))
 }
 
@@ -109,17 +120,14 @@ pub async fn sync(
     context: &Context,
     attachment: &Attachment,
     rules: &StoredRules,
+    of_commands: Values,
 ) -> Result<Vec<Notice>> {
     if !attachment.is_offline() {
         return Ok(Vec::new());
     }
     let proxy = Some(ProxySettings::of(&context.call.caller))
         .filter(|proxy| *proxy != ProxySettings::default());
-    let config = GateConfig {
-        values: secret_values(context, &rules.current).await?,
-        access: rules.clone(),
-        proxy,
-    };
+    let config = config_for(context, attachment, rules.clone(), of_commands, proxy).await?;
     Ok(match configure(context, attachment, config).await {
         Ok(report) => report.notices(),
         Err(error) => vec![
@@ -127,6 +135,28 @@ pub async fn sync(
                 .with_hint(error.remedy()),
         ],
     })
+}
+
+/// The gate's configuration for these rules. `of_commands` are the values that commands have just given.
+pub async fn config_for(
+    context: &Context,
+    attachment: &Attachment,
+    rules: StoredRules,
+    of_commands: Values,
+    proxy: Option<ProxySettings>,
+) -> Result<GateConfig> {
+    let mut values = secrets::from_variables(context, &rules.current).await?;
+    let mut commands: Vec<_> = rules.current.commands_in_use().cloned().collect();
+    let runtime = attachment.record.metadata.runtime;
+    if !commands.is_empty() && context.runtime_is(Some(runtime), |traits| traits.shared_among_hosts)
+    {
+        // Others can write a cluster's copy of the rules, and must not run commands here by that.
+        let given = context.call.rules.with_additions(&Policy::default()).secret_commands;
+        commands.retain(|it| given.contains(it) || of_commands.contains_key(it.name.as_str()));
+    }
+    values.extend(of_commands);
+    let environment = if commands.is_empty() { Vec::new() } else { secrets::environment(context) };
+    Ok(GateConfig { access: rules, values, commands, environment, proxy })
 }
 
 /// Sends `config` to the sandbox's gate, and starts one if none runs.
@@ -145,7 +175,7 @@ pub async fn configure(
     if context.runtime_is(Some(runtime), |traits| traits.shared_among_hosts) {
         let engine = attachment.reach_engine(context).await?;
         config.access = rule_store::refresh(context, &*engine).await?.unwrap_or_default();
-        config.values = secret_values(context, &config.access.current).await?;
+        config.values.extend(secrets::from_variables(context, &config.access.current).await?);
     }
     tracing::debug!("starting a gate");
     gates.start(context, &address, &config).await

@@ -1,18 +1,20 @@
 //! The public handle to a task's network: listing, changing and checking its rules, and reading its log.
 
 use sandbox_domain::mounts::directories::gate_dir;
-use sandbox_domain::network::gate_config::{GateConfig, ProxySettings};
-use sandbox_domain::network::hostnames::{self, HostName};
+use sandbox_domain::network::approvals::{Approvals, pending};
+use sandbox_domain::network::gate_config::ProxySettings;
 use sandbox_domain::network::log::{self, Connection};
 use sandbox_domain::network::policy::Policy;
+use sandbox_domain::network::removal;
 use sandbox_domain::network::requested_rules::RequestedRules;
-use sandbox_domain::network::rules::HTTPS;
 use sandbox_domain::network::stored_rules::{self, StoredRules};
+use sandbox_domain::runtime::instance::State;
+use sandbox_domain::state::record::Record;
 use sandbox_domain::{Error, Notice, NoticeKind, Result, settings};
-use sandbox_protocol::Request;
 
+use super::check::Target;
 use super::rules::{Allowlist, Decision, Rules};
-use super::{gate, rule_store};
+use super::{approvals, gate, rule_store, secrets};
 use crate::context::Context;
 use crate::lifecycle::find;
 use crate::lifecycle::open::{IfAbsent, Opening};
@@ -27,6 +29,15 @@ use crate::state::records;
 #[derive(Clone)]
 #[must_use]
 pub struct Network(Context);
+
+/// Why a task's rules change.
+#[derive(Clone, Copy, PartialEq)]
+enum ChangeKind {
+    Give,
+    Remove,
+    /// The call is about another task, so its secrets and its proxy are not for this one.
+    OfAnotherTask,
+}
 
 impl std::fmt::Debug for Network {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -49,34 +60,108 @@ impl Network {
         Ok(Allowlist::new(network, &policy))
     }
 
-    /// Says whether the task may connect to `HOST[:PORT]`, and by which rule. The port defaults to 443, and the name is not resolved.
+    /// Says whether the task may connect to `HOST[:PORT]`, or send `METHOD HOST/PATH`, and by which rule.
+    /// The port defaults to 443, and the name is not resolved.
     pub async fn check(&self, target: &str) -> Result<Decision> {
-        let parse = || {
-            hostnames::with_port(target.trim())
-                .and_then(|(host, port)| Ok((host.parse::<HostName>()?, port)))
-        };
-        let (name, port) = parse().map_err(|error| error.within("the host to check"))?;
-        let port = port.unwrap_or(HTTPS);
-        let rule = match logged!(self.0, "check_rules", self.in_force()).await? {
-            (settings::Network::Off, policy) => {
-                policy.decide(&name, port).map(|permit| permit.rule)
-            }
-            (open, _) => Ok(format!("network = {open}")),
-        };
-        let reason = rule.as_ref().err().map(ToString::to_string);
-        let (host, allowed) = (name.to_string(), rule.is_ok());
-        Ok(Decision { host, port, allowed, rule: rule.ok(), reason })
+        let target = Target::parse(target).map_err(|error| error.within("the host to check"))?;
+        let (network, policy) = logged!(self.0, "check_rules", self.in_force()).await?;
+        Ok(target.decide(network, &policy))
     }
 
     /// Replaces `allow` and `secrets` at once, and cuts the connections that are no longer allowed.
-    /// `deny` and `allow_private` stay unless they are given. It wakes the sandbox.
+    /// The other lists stay unless they are given. It wakes the sandbox.
     pub async fn set(&self, rules: Rules) -> Result<Vec<Notice>> {
-        logged!(self.0, "set_rules", boxed(|| self.change(rules, StoredRules::set))).await
+        let requested = rules.read()?;
+        let change = |stored: StoredRules| stored.set(&requested);
+        change(StoredRules::default())?;
+        logged!(self.0, "set_rules", boxed(|| self.change(ChangeKind::Give, &requested, change)))
+            .await
     }
 
     /// As [`set`](Self::set), but it keeps the rules that there are.
     pub async fn add(&self, rules: Rules) -> Result<Vec<Notice>> {
-        logged!(self.0, "add_rules", boxed(|| self.change(rules, StoredRules::extend))).await
+        let requested = rules.read()?;
+        let change = |stored: StoredRules| stored.extend(&requested);
+        change(StoredRules::default())?;
+        logged!(self.0, "add_rules", boxed(|| self.change(ChangeKind::Give, &requested, change)))
+            .await
+    }
+
+    /// Takes away hosts, secrets by name, or whole rules, and cuts the connections that are no longer allowed.
+    ///
+    /// A host that was [always allowed](Self::always_allow) is taken from every agent task.
+    pub async fn remove(
+        &self,
+        rules: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<Vec<Notice>> {
+        let words: Vec<String> = rules.into_iter().map(Into::into).collect();
+        let (requested, change) =
+            (RequestedRules::default(), |stored: StoredRules| stored.remove(&words));
+        let mut notices = logged!(
+            self.0,
+            "remove_rules",
+            boxed(|| self.change(ChangeKind::Remove, &requested, change))
+        )
+        .await?;
+        let withdraw = |approvals: &mut Approvals| {
+            for word in &words {
+                let policy = Policy { allow: approvals.allow.clone(), ..Policy::default() };
+                approvals.allow = removal::without(&policy, word).unwrap_or(policy).allow;
+            }
+        };
+        if rule_store::load_local(&self.0).await?.is_some_and(|it| it.is_of_an_agent_task())
+            && approvals::change(&self.0, withdraw).await?
+        {
+            let message = "it was allowed for every agent task, and no longer is";
+            notices.push(Notice::new(NoticeKind::RulesChanged, message));
+            notices.extend(boxed(|| self.update_agent_tasks()).await?);
+        }
+        Ok(notices)
+    }
+
+    /// A rule for each host that was refused and still would be, but for denied names and those of private networks.
+    pub async fn refused(&self) -> Result<Vec<String>> {
+        let (log, (_, policy)) = (self.log().await?, self.in_force().await?);
+        Ok(pending(&log, &policy).iter().map(ToString::to_string).collect())
+    }
+
+    /// Adds a rule of `allow` to this task, and to every task in which an agent has been or will be started.
+    pub async fn always_allow(&self, rule: &str) -> Result<Vec<Notice>> {
+        let mut notices = self.add(Rules::new().allow([rule])).await?;
+        let rule = rule.parse()?;
+        approvals::change(&self.0, |approvals| approvals.allow.extend([rule])).await?;
+        notices.extend(boxed(|| self.update_agent_tasks()).await?);
+        Ok(notices)
+    }
+
+    /// Gives the running agent tasks today's approvals. The others get them when they wake.
+    async fn update_agent_tasks(&self) -> Result<Vec<Notice>> {
+        let mut notices = Vec::new();
+        for (_, bytes) in self.0.host.all_records()? {
+            let Some(record) = Record::decode(&bytes)? else { continue };
+            let task = Self(self.0.for_task_of(&record.metadata));
+            let is_behind = |rules: StoredRules| {
+                approvals::load(&self.0).is_ok_and(|now| rules.clone().with_approvals(now) != rules)
+            };
+            if !rule_store::load_local(&task.0).await?.is_some_and(is_behind) {
+                continue;
+            }
+            let update = async {
+                let found = find::lock_task(&task.0).await?.found;
+                if found.iter().any(|it| it.is_long_lived() && it.instance.state == State::Running)
+                {
+                    task.change(ChangeKind::OfAnotherTask, &RequestedRules::default(), Ok).await?;
+                }
+                Ok::<_, Error>(())
+            };
+            if let Err(error) = Box::pin(update).await {
+                let name = record.metadata.task.as_str();
+                let message =
+                    format!("task {name:?} gets the change only at its next call: {error}");
+                notices.push(Notice::new(NoticeKind::GateDegraded, message));
+            }
+        }
+        Ok(notices)
     }
 
     /// The latest connections and refusals that this host's gate saw, the oldest first.
@@ -126,21 +211,21 @@ impl Network {
         }
     }
 
-    /// Stores the rules that `change` makes of the task's, and gives them to the gate.
+    /// Stores the rules that `change` makes of the task's, and gives them to the gate. `requested` are those that it adds.
     async fn change(
         &self,
-        rules: Rules,
-        change: fn(StoredRules, &RequestedRules) -> Result<StoredRules>,
+        kind: ChangeKind,
+        requested: &RequestedRules,
+        change: impl Fn(StoredRules) -> Result<StoredRules>,
     ) -> Result<Vec<Notice>> {
-        let requested = rules.read()?;
-        change(StoredRules::default(), &requested)?;
+        let given = requested.over(&Policy::default());
         // No drift in other settings may keep a rule from being taken away.
         let record = records::load_local(&self.0).await?;
         let choices = record.as_ref().map_or(&self.0.choices, |record| &record.metadata.choices);
         let context = &self.0.with_choices(choices);
         let opening = Opening::new(context, None, IfAbsent::CreateIfRecorded)
             .with_or_without_shell()
-            .needing_guest(Request::Gate.min_version());
+            .needing_guest(gate::min_guest_version(&given));
         let (attachment, mut notices) =
             boxed(|| opening.run()).await.map_err(stored_rules::no_task)?;
         attachment.log_identity();
@@ -160,17 +245,22 @@ impl Network {
             stored => stored?,
         };
         let before = before.unwrap_or_else(|| rule_store::empty(context));
-        let rules = rule_store::prune(context, change(before.clone(), &requested)?)?;
-        let values = gate::secret_values(context, &rules.current).await?;
+        let before = rule_store::prune(context, before)?;
+        let rules = change(before.clone())?;
+        rules.current.check_all_apply(&given)?;
+        let values = secrets::from_new_commands(context, &before.current, &rules.current).await?;
+        let proxy = Some(ProxySettings::of(&context.call.caller));
+        let mut config =
+            gate::config_for(context, &attachment, rules.clone(), values, proxy).await?;
+        if kind == ChangeKind::OfAnotherTask {
+            (config.values, config.commands, config.proxy) = Default::default();
+        }
         rule_store::save(context, &lock, &*engine, Some(&rules)).await?;
         drop(lock);
 
-        notices.extend(rules.dropped_since(&before.current));
-        let config = GateConfig {
-            access: rules,
-            values,
-            proxy: Some(ProxySettings::of(&context.call.caller)),
-        };
+        if kind == ChangeKind::Give {
+            notices.extend(rules.dropped_since(&before.current));
+        }
         let report = gate::configure(context, &attachment, config).await;
         let report =
             report.map_err(|error| error.within("the rules are stored, but not yet in force"));

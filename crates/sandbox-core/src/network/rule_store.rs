@@ -8,6 +8,7 @@ use sandbox_domain::network::stored_rules::{self, StoredRules};
 use sandbox_domain::ports::{Engine, Records};
 use sandbox_domain::state::record::RULES;
 
+use super::approvals;
 use crate::context::Context;
 use crate::state::lock::TaskLock;
 
@@ -42,8 +43,11 @@ pub async fn load_local(context: &Context) -> Result<Option<StoredRules>> {
     read(&*context.host, &context.identity.name()).await
 }
 
-/// Returns `rules` without those whose lines have been deleted from their settings file.
-pub fn prune(context: &Context, rules: StoredRules) -> Result<StoredRules> {
+/// Returns `rules` without those whose lines have been deleted from their settings file, and with today's approvals.
+pub fn prune(context: &Context, mut rules: StoredRules) -> Result<StoredRules> {
+    if rules.is_of_an_agent_task() {
+        rules = rules.with_approvals(approvals::load(context)?);
+    }
     let Some(file) = &rules.from_file else { return Ok(rules) };
     let call_uses_it = context.call.settings_file.as_ref() == Some(&file.path);
     let found = (context.call.read_rules)(&file.path)

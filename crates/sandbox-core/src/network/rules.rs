@@ -38,6 +38,16 @@ impl Rules {
         self.with("secrets", secrets)
     }
 
+    /// Adds the commands that print secrets' values, each as `NAME=COMMAND`.
+    pub fn secret_commands(self, commands: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.with("secret_commands", commands)
+    }
+
+    /// Adds the only requests that pass to their hosts, each as `METHODS HOST/PATH`.
+    pub fn allow_requests(self, rules: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.with("allow_requests", rules)
+    }
+
     fn with(
         mut self,
         key: &'static str,
@@ -74,12 +84,25 @@ pub struct Allowlist {
     pub allow_private: Vec<String>,
     /// The setting `secrets`.
     pub secrets: Vec<String>,
+    /// The setting `allow_requests`.
+    pub allow_requests: Vec<String>,
+    /// The setting `secret_commands`.
+    pub secret_commands: Vec<String>,
 }
 
 impl Allowlist {
     pub(super) fn new(network: settings::Network, policy: &Policy) -> Self {
-        let [allow, deny, allow_private, secrets] = policy.entries().map(|(_, entries)| entries);
-        Self { network: network.to_string(), allow, deny, allow_private, secrets }
+        let [allow, deny, allow_private, secrets, allow_requests, secret_commands] =
+            policy.entries().map(|(_, entries)| entries);
+        Self {
+            network: network.to_string(),
+            allow,
+            deny,
+            allow_private,
+            secrets,
+            allow_requests,
+            secret_commands,
+        }
     }
 }
 
@@ -91,6 +114,12 @@ pub struct Decision {
     pub host: String,
     /// The port.
     pub port: u16,
+    /// The method, if a request was checked.
+    pub method: Option<String>,
+    /// That request's path, without its query.
+    pub path: Option<String>,
+    /// The rules of `allow_requests` for the host. If there are any, no other request passes.
+    pub requests: Vec<String>,
     /// Whether it is allowed. Unless the rule has `=`, the name must also resolve to a public address.
     pub allowed: bool,
     /// The rule or the secret that allows it.

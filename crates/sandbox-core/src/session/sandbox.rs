@@ -8,7 +8,7 @@ use sandbox_domain::network::policy::Policy;
 use sandbox_domain::network::stored_rules::StoredRules;
 use sandbox_domain::repository::crossing;
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
-use sandbox_protocol::{Exec, Request};
+use sandbox_protocol::Exec;
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -80,34 +80,39 @@ impl std::fmt::Debug for Sandbox {
 impl Sandbox {
     /// Attaches through the relay or opens the task, and then sets up its rules, its working copy and its gate.
     pub(crate) async fn open(context: Context, if_absent: IfAbsent) -> Result<Self> {
-        // A bad value is refused before anything is made.
-        gate::secret_values(&context, &context.call.rules.over(&Policy::default())).await?;
+        let of_commands = boxed(|| gate::check_call(&context)).await?;
+        let (call, rules) = (&context.call, &context.call.rules);
+        let changes_rules =
+            rules.of_agent.is_some() || (call.recreate && rules.needs_the_gate().is_some());
+        let version = if changes_rules {
+            gate::min_guest_version(&rules.with_additions(&Policy::default()))
+        } else {
+            1
+        };
         let own_rules = match (context.call.private, &context.call.from) {
             (true, Some(_)) => gate::rules_for_fork(&context).await?,
             (true, None) => rule_store::initial(&context),
             (false, _) => None,
         };
-        let (mut attachment, mut notices) = match through_relay(&context).await {
-            Some(attachment) => {
-                tracing::debug!("reached the guest through the relay");
-                let warnings = attachment.warnings(&context.call.protected);
-                (attachment, warnings)
-            }
-            // Boxed, since callers would otherwise carry this large future on the quick path too.
-            None => {
-                let changes_rules =
-                    context.call.recreate && context.call.rules.needs_the_gate().is_some();
-                let version = if changes_rules { Request::Gate.min_version() } else { 1 };
-                let opening =
-                    || Opening::new(&context, None, if_absent).needing_guest(version).run();
-                let opened = boxed(opening).await;
-                if opened.is_err() && context.call.private {
-                    // It may have made git directories, which hold nothing.
-                    boxed(|| leftovers::recover_for(&context, &[])).await;
+        let (mut attachment, mut notices) =
+            match through_relay(&context).await.filter(|it| it.guest_version >= version) {
+                Some(attachment) => {
+                    tracing::debug!("reached the guest through the relay");
+                    let warnings = attachment.warnings(&context.call.protected);
+                    (attachment, warnings)
                 }
-                opened?
-            }
-        };
+                // Boxed, since callers would otherwise carry this large future on the quick path too.
+                None => {
+                    let opening =
+                        || Opening::new(&context, None, if_absent).needing_guest(version).run();
+                    let opened = boxed(opening).await;
+                    if opened.is_err() && context.call.private {
+                        // It may have made git directories, which hold nothing.
+                        boxed(|| leftovers::recover_for(&context, &[])).await;
+                    }
+                    opened?
+                }
+            };
         attachment.log_identity();
         if let (Some(relay), Some(engine)) = (&context.relay, &attachment.engine)
             && !engine.traits().has_no_daemon
@@ -127,7 +132,8 @@ impl Sandbox {
             }
             notices.extend(provide_copy(&context, &mut attachment).await?);
             if let Some(rules) = &rules {
-                notices.extend(boxed(|| gate::sync(&context, &attachment, rules)).await?);
+                notices
+                    .extend(boxed(|| gate::sync(&context, &attachment, rules, of_commands)).await?);
             }
             Ok::<_, Error>(notices)
         };
@@ -265,7 +271,9 @@ impl Sandbox {
             variables.0.retain(|(name, _)| rules.current.passes_variable(name));
         }
         exec.forwarded.retain(|name| rules.current.passes_variable(name));
-        notices.extend(boxed(|| gate::sync(self.context(), attachment, rules)).await?);
+        notices.extend(
+            boxed(|| gate::sync(self.context(), attachment, rules, Default::default())).await?,
+        );
         self.notice_queue().add_once(notices);
         Ok(())
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::secret_commands::SecretCommand;
 use super::stored_rules::StoredRules;
 use crate::settings::caller::Caller;
 use crate::{Notice, NoticeKind};
@@ -15,6 +16,12 @@ pub struct GateConfig {
     pub access: StoredRules,
     /// The secrets' values, by name. One that is left out keeps the value that the gate has.
     pub values: BTreeMap<String, String>,
+    /// Those of the rules' commands that this host may run.
+    #[serde(default)]
+    pub commands: Vec<SecretCommand>,
+    /// The variables for those.
+    #[serde(default)]
+    pub environment: Vec<(String, String)>,
     /// The host's own proxy settings. With `None`, the gate keeps those that it has.
     #[serde(rename = "way_out")]
     pub proxy: Option<ProxySettings>,
@@ -48,6 +55,13 @@ impl ProxySettings {
             cert_file: caller.text("SSL_CERT_FILE").map(absolute).unwrap_or_default(),
             cert_dirs: dirs.join(":"),
         }
+    }
+
+    /// The entries of `NO_PROXY`, joined by commas. `*.example.com` becomes `.example.com`.
+    pub fn exceptions(&self) -> String {
+        let entries = self.no_proxy.split([',', ' ', '\t']).filter(|entry| !entry.is_empty());
+        let plain = entries.map(|entry| if entry.starts_with("*.") { &entry[1..] } else { entry });
+        Vec::from_iter(plain).join(",")
     }
 
     /// Whether servers may show certificates that an image's own roots do not vouch for.

@@ -17,7 +17,7 @@ const MAX_REACHED: usize = 100_000;
 /// The id of the line that says that a summary is not complete.
 const INCOMPLETE: &str = "incomplete";
 
-/// A connection or a lookup in the log. It serializes as `sandbox net log --json` prints it.
+/// A connection, a lookup or a request in the log. It serializes as `sandbox net log --json` prints it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -30,6 +30,12 @@ pub struct Connection {
     pub host: String,
     /// `None` for a lookup that was refused.
     pub port: Option<u16>,
+    /// The method, if it is one request to a host that has rules in `allow_requests`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
+    /// That request's path, without its query. It is the sandbox's own text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
     /// Whether the rules let it through.
     pub allowed: bool,
     /// The rule or the secret that allowed it.
@@ -75,7 +81,7 @@ pub fn fewest_rules(log: &[Connection]) -> BTreeSet<Rule> {
 }
 
 fn was_reached(entry: &&Connection) -> bool {
-    entry.allowed && (entry.reason.is_none() || entry.bytes_received > 0)
+    entry.allowed && entry.method.is_none() && (entry.reason.is_none() || entry.bytes_received > 0)
 }
 
 /// Those lines of `log` that [`fewest_rules`] needs: the last for each host and port that was reached.

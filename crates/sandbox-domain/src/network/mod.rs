@@ -2,6 +2,7 @@
 //! [`policy`] decides each connection, and [`stored_rules`] how a task's rules are stored and changed.
 
 pub mod addresses;
+pub mod approvals;
 pub mod gate_config;
 pub mod hostnames;
 pub mod log;
@@ -9,8 +10,11 @@ pub mod placeholders;
 pub mod policy;
 pub mod refusal_notice;
 pub mod refusals;
+pub mod removal;
+pub mod request_rules;
 pub mod requested_rules;
 pub mod rules;
+pub mod secret_commands;
 pub mod stored_rules;
 
 /// The name server of a sandbox with its network off. The guest answers there.
@@ -37,5 +41,7 @@ stored_as_text!(
     hostnames::Pattern,
     rules::Rule,
     rules::SecretUse,
+    request_rules::RequestRule,
+    secret_commands::SecretCommand,
     addresses::Subnet
 );

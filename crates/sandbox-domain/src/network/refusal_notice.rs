@@ -39,10 +39,20 @@ pub fn notice(
             format!("if that is meant, put {address} in `allow_private`")
         }
         (Refusal::NoValue(_), _) => "any call that has the variable set supplies it".into(),
+        (Refusal::Request { .. }, _) => "only a rule in {set allow_requests} lets it pass".into(),
+        (Refusal::RecordType(_), _) => "name the server and its port, and allow that".into(),
+        (Refusal::OtherName(other), _) if other.is_empty() => {
+            "any other port carries any protocol, also one that a rule leads to this port".into()
+        }
         _ => String::new(),
     };
     let host = name.map_or_else(|| format!("{:?}", excerpt(host)), |name| name.to_string());
     let port = port.map(|port| format!(":{port}")).unwrap_or_default();
+    if let Refusal::Placeholder { .. } = refusal {
+        let message = format!("{host}{port} got a placeholder and not the value, since {refusal}");
+        return Notice::new(NoticeKind::GateDegraded, message)
+            .with_hint("a value is put only into the headers of a request by HTTPS");
+    }
     let verb =
         if matches!(refusal, Refusal::Failed(_)) { "could not be reached" } else { "was refused" };
     Notice::new(NoticeKind::NetworkDenied, format!("{host}{port} {verb}: {refusal}{command}"))

@@ -8,7 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::addresses::Subnet;
 use super::hostnames::Pattern;
 use super::policy::Policy;
+use super::request_rules::RequestRule;
 use super::rules::{Rule, SecretUse};
+use super::secret_commands::SecretCommand;
+use crate::Result;
 
 /// What a call says of the network. `None` is a setting that it leaves out.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -17,10 +20,24 @@ pub struct RequestedRules {
     pub deny: Option<BTreeSet<Pattern>>,
     pub allow_private: Option<BTreeSet<Subnet>>,
     pub secrets: Option<BTreeSet<SecretUse>>,
+    pub allow_requests: Option<BTreeSet<RequestRule>>,
+    pub secret_commands: Option<BTreeSet<SecretCommand>>,
     /// Whether it gives `network = "off"`, and neither `allow` nor `secrets`.
     pub offline: bool,
     /// Those of these rules that its settings file gives.
     pub from_file: Option<FileRules>,
+    /// For a call that starts an agent, which adds to the task's rules and never meets drift in them.
+    pub of_agent: Option<Box<AgentRules>>,
+}
+
+/// What the start of an agent adds to a task's rules.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct AgentRules {
+    pub agent: String,
+    /// Those of its entry. They take the place of those that its last start gave.
+    pub own: Policy,
+    /// Those that the user gave for this start. They stay.
+    pub given: Policy,
 }
 
 /// Rules that came from a settings file. Each goes when the file no longer has it.
@@ -34,11 +51,14 @@ impl FileRules {
     /// What counts as being in the file now. `found` is `None` if it is gone.
     ///
     /// If the call does not use that file, it may have been a temporary one, or a sandbox may have
-    /// written it since. Its absence then takes nothing away, and no edit lifts a `deny`.
+    /// written it since. Its absence then takes nothing away, and no edit lifts a restriction.
     pub fn still_given(&self, found: Option<Policy>, call_uses_it: bool) -> Policy {
         match found {
             found if call_uses_it => found.unwrap_or_default(),
-            Some(found) => Policy { deny: self.rules.deny.clone(), ..found },
+            Some(found) => {
+                let Policy { deny, allow_requests, .. } = self.rules.clone();
+                Policy { deny, allow_requests, ..found }
+            }
             None => self.rules.clone(),
         }
     }
@@ -52,6 +72,8 @@ impl RequestedRules {
             deny: self.deny.clone().filter(|_| is_from_it("deny")),
             allow_private: self.allow_private.clone().filter(|_| is_from_it("allow_private")),
             secrets: self.secrets.clone().filter(|_| is_from_it("secrets")),
+            allow_requests: self.allow_requests.clone().filter(|_| is_from_it("allow_requests")),
+            secret_commands: self.secret_commands.clone().filter(|_| is_from_it("secret_commands")),
             ..Self::default()
         };
         let rules = given.over(&Policy::default());
@@ -63,10 +85,12 @@ impl RequestedRules {
 
     /// The first of its settings that means nothing without the gate.
     pub fn needs_the_gate(&self) -> Option<&'static str> {
+        let all = self.with_additions(&Policy::default());
         let keys = [
-            ("allow", self.allow.is_some()),
-            ("secrets", self.secrets.as_ref().is_some_and(|secrets| !secrets.is_empty())),
-            ("deny", self.deny.as_ref().is_some_and(|deny| !deny.is_empty())),
+            ("allow", self.allow.is_some() || !all.allow.is_empty()),
+            ("secrets", !all.secrets.is_empty()),
+            ("deny", !all.deny.is_empty()),
+            ("allow_requests", !all.allow_requests.is_empty()),
         ];
         keys.into_iter().find(|(_, is_given)| *is_given).map(|(key, _)| key)
     }
@@ -88,6 +112,32 @@ impl RequestedRules {
             deny: self.deny.clone().unwrap_or(policy.deny),
             allow_private: self.allow_private.clone().unwrap_or(policy.allow_private),
             secrets: self.secrets.clone().unwrap_or(policy.secrets),
+            allow_requests: self.allow_requests.clone().unwrap_or(policy.allow_requests),
+            secret_commands: self.secret_commands.clone().unwrap_or(policy.secret_commands),
         }
+    }
+
+    /// As [`over`](Self::over). The start of an agent instead adds all that it has.
+    pub fn with_additions(&self, policy: &Policy) -> Policy {
+        let Some(of_agent) = &self.of_agent else { return self.over(policy) };
+        let mut policy = policy.clone();
+        for more in [self.over(&Policy::default()), of_agent.given.clone(), of_agent.own.clone()] {
+            policy.add_or_replace(more);
+        }
+        policy
+    }
+
+    /// Refuses an entry that would have no effect beside the task's `current` rules.
+    /// A settings file serves many tasks, so its entries may be for hosts and secrets that only others have.
+    pub fn check_all_apply(&self, current: &Policy) -> Result<()> {
+        let mut given = self.with_additions(&Policy::default());
+        if let Some(FileRules { rules, .. }) = &self.from_file {
+            let mut exempt = rules.clone();
+            if rules.allows_anything() && given.shared_with(rules) == given {
+                exempt.allow_requests.clear();
+            }
+            given = given.without(&exempt);
+        }
+        self.with_additions(current).check_all_apply(&given.without(current))
     }
 }

@@ -33,6 +33,8 @@ pub struct Redirect {
     /// An address with no brackets, or a name.
     pub host: String,
     pub port: u16,
+    /// Whether it is written with `http://`. The gate then ends TLS, and speaks plain HTTP to it.
+    pub is_plain_http: bool,
 }
 
 impl Rule {
@@ -79,7 +81,13 @@ impl Rule {
             )),
             (None, None) => Ok(Self::Web(pattern)),
             (Some(port), None) => Ok(Self::Port(pattern, port)),
-            (Some(port), Some(target)) => Ok(Self::Redirected(pattern, port, target.parse()?)),
+            (Some(port), Some(target)) => match target.parse()? {
+                Redirect { is_plain_http: true, .. } if port != HTTPS => Err(Error::invalid(
+                    "only port 443 can lead to http://",
+                    "leave out the http://",
+                )),
+                target => Ok(Self::Redirected(pattern, port, target)),
+            },
             (None, Some(_)) => Err(lacks_a_port()),
         }
     }
@@ -123,19 +131,21 @@ impl FromStr for Redirect {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let (host, port) = hostnames::with_port(text)?;
+        let plain = text.strip_prefix("http://");
+        let (host, port) = hostnames::with_port(plain.unwrap_or(text))?;
         let bare = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
         let host = match bare.parse::<IpAddr>() {
             Ok(address) => address.to_string(),
             Err(_) => host.parse::<HostName>()?.to_string(),
         };
-        Ok(Self { host, port: port.ok_or_else(lacks_a_port)? })
+        Ok(Self { host, port: port.ok_or_else(lacks_a_port)?, is_plain_http: plain.is_some() })
     }
 }
 
 impl fmt::Display for Redirect {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { host, port } = self;
+        let Self { host, port, is_plain_http } = self;
+        f.write_str(if *is_plain_http { "http://" } else { "" })?;
         if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
     }
 }

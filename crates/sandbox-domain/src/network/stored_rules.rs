@@ -3,16 +3,23 @@
 //! They are a document beside the task's record, and no part of a sandbox's metadata.
 //! So they change with no new sandbox, and no snapshot holds them.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
+use super::approvals::Approvals;
 use super::policy::Policy;
-use super::requested_rules::{FileRules, RequestedRules};
+use super::removal;
+use super::requested_rules::{AgentRules, FileRules, RequestedRules};
 use super::rules::SecretUse;
 use crate::settings::{Choices, Network};
 use crate::state::versioned;
 use crate::{Error, ErrorKind, Notice, NoticeKind, Result};
 
-pub const RULES_FORMAT: u32 = 1;
+/// Rules that format 1 can hold are still stored in that.
+pub const RULES_FORMAT: u32 = 2;
+/// The source, among [`StoredRules::added`], of the hosts that the user has approved. No agent has this name.
+const APPROVED: &str = "";
 
 /// A task's network rules, as they are stored.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -28,6 +35,9 @@ pub struct StoredRules {
     pub current: Policy,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from_file: Option<FileRules>,
+    /// What each agent's last start added, and the user's approvals. A task that has any is an agent task.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub added: BTreeMap<String, Policy>,
 }
 
 /// Turns the network off where the rules imply that, and notes whether the call means offline.
@@ -35,7 +45,7 @@ pub fn reconcile_with_network(
     mut requested: RequestedRules,
     choices: &mut Choices,
 ) -> Result<RequestedRules> {
-    requested.over(&Policy::default()).validate()?;
+    requested.with_additions(&Policy::default()).validate()?;
     let said = choices.given.network.filter(|_| choices.is_explicit("network"));
     match (requested.needs_the_gate(), said) {
         (Some(key), Some(network @ (Network::On | Network::Host))) => {
@@ -50,7 +60,8 @@ pub fn reconcile_with_network(
         }
         _ => {}
     }
-    requested.offline = said == Some(Network::Off) && !requested.opens();
+    requested.offline =
+        said == Some(Network::Off) && !requested.opens() && requested.of_agent.is_none();
     Ok(requested)
 }
 
@@ -70,6 +81,10 @@ pub fn judge_call(
     requested: &RequestedRules,
     may_change: bool,
 ) -> RulesVerdict {
+    if requested.of_agent.is_some() {
+        let is_kept = |stored: &StoredRules| stored.clone().for_call(requested, false) == *stored;
+        return if stored.is_some_and(is_kept) { RulesVerdict::Keep } else { RulesVerdict::Store };
+    }
     if !stored.cloned().unwrap_or_default().satisfies(requested) {
         return if may_change { RulesVerdict::Store } else { RulesVerdict::Refuse };
     }
@@ -88,11 +103,17 @@ impl StoredRules {
             created_with: policy.clone(),
             current: policy,
             from_file: requested.from_file.clone(),
+            added: BTreeMap::new(),
         })
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        versioned::encode(RULES_FORMAT, self)
+        let mut policies =
+            [&self.current, &self.created_with].into_iter().chain(self.added.values());
+        versioned::encode(
+            if policies.any(Policy::exceeds_format_1) { RULES_FORMAT } else { 1 },
+            self,
+        )
     }
 
     /// Reads the rules. `None` if they are damaged, an error if they are from a newer release.
@@ -128,7 +149,67 @@ impl StoredRules {
 
     /// The rules to store after [`RulesVerdict::Store`].
     pub fn for_call(self, requested: &RequestedRules, may_change: bool) -> Self {
-        if may_change { self.adapted_to(requested) } else { self.with_file_rules_of(requested) }
+        match &requested.of_agent {
+            Some(of_agent) => self.for_agent(requested, of_agent),
+            None if may_change => self.adapted_to(requested),
+            None => self.with_file_rules_of(requested),
+        }
+    }
+
+    fn for_agent(mut self, requested: &RequestedRules, of_agent: &AgentRules) -> Self {
+        let before = self.current.clone();
+        // These come from the file or from variables, so later calls will repeat them.
+        if !self.satisfies(requested) {
+            self.current.add_or_replace(requested.over(&Policy::default()));
+            self.created_with = requested.over(&self.created_with);
+        }
+        self.replace_added(APPROVED, self.added.get(APPROVED).cloned().unwrap_or_default());
+        self.replace_added(&of_agent.agent, of_agent.own.clone());
+        self.current.add_or_replace(of_agent.given.clone());
+        self.revision += u64::from(self.current != before);
+        self.with_file_rules_of(requested)
+    }
+
+    /// Puts `rules` in the place of those that `source` added before.
+    fn replace_added(&mut self, source: &str, rules: Policy) {
+        let old = self.added.insert(source.into(), rules.clone()).unwrap_or_default();
+        let others = self.added.values().chain([&self.created_with]);
+        self.current = self.current.without(&others.fold(old, |old, kept| old.without(kept)));
+        self.current.add_or_replace(rules);
+    }
+
+    /// The present rules, without those that `agent` added.
+    pub fn apart_from(&self, agent: &str) -> Policy {
+        self.current.without(&self.added.get(agent).cloned().unwrap_or_default())
+    }
+
+    pub fn is_of_an_agent_task(&self) -> bool {
+        self.added.contains_key(APPROVED)
+    }
+
+    /// Whether something outside the task can change them: a settings file, or the user's approvals.
+    pub fn has_outside_source(&self) -> bool {
+        self.from_file.is_some() || self.is_of_an_agent_task()
+    }
+
+    /// Brings an agent task up to date with what the user has approved.
+    pub fn with_approvals(mut self, approvals: Approvals) -> Self {
+        let approved = Policy { allow: approvals.allow, ..Policy::default() };
+        if self.added.get(APPROVED).is_some_and(|known| *known != approved) {
+            self.replace_added(APPROVED, approved);
+            self.revision += 1;
+        }
+        self
+    }
+
+    /// Takes away what `words` name. Each must name something.
+    pub fn remove(self, words: &[String]) -> Result<Self> {
+        let mut current = self.current.clone();
+        for word in words {
+            removal::without(&self.current, word).ok_or_else(|| removal::not_found(word))?;
+            current = removal::without(&current, word).unwrap_or(current);
+        }
+        self.changed_to(current, &RequestedRules::default())
     }
 
     /// Takes on the requested rules, as if the task had been created so. This is for a fork, or a call that agreed to a change.
@@ -144,10 +225,10 @@ impl StoredRules {
     /// Remembers which of the present rules the call's settings file gives.
     pub fn with_file_rules_of(mut self, requested: &RequestedRules) -> Self {
         let Some(FileRules { path, rules }) = &requested.from_file else { return self };
-        let mut rules = shared(rules, &self.current);
+        let mut rules = rules.shared_with(&self.current);
         // A flag may override a list of the file's, and the file still gives that list.
         if let Some(noted) = self.from_file.as_ref().filter(|noted| noted.path == *path) {
-            add(&mut rules, shared(&noted.rules, &self.current));
+            rules.add(noted.rules.shared_with(&self.current));
         }
         if rules != Policy::default() {
             self.from_file = Some(FileRules { path: path.clone(), rules });
@@ -158,12 +239,12 @@ impl StoredRules {
     /// Drops the rules that came from a settings file and are not `in_file` any more.
     pub fn without_deleted_lines(mut self, in_file: &Policy) -> Self {
         let Some(FileRules { rules, .. }) = &mut self.from_file else { return self };
-        let deleted = without(rules, in_file);
+        let deleted = rules.without(in_file);
         if deleted == Policy::default() {
             return self;
         }
         for policy in [rules, &mut self.current, &mut self.created_with] {
-            *policy = without(policy, &deleted);
+            *policy = policy.without(&deleted);
         }
         self.from_file.take_if(|file| file.rules == Policy::default());
         Self { revision: self.revision + 1, ..self }
@@ -171,19 +252,22 @@ impl StoredRules {
 
     /// Names the rules that [`without_deleted_lines`](Self::without_deleted_lines) took from `before`.
     pub fn deleted_since(&self, before: &Self) -> Option<Notice> {
-        let file = before.from_file.as_ref()?.path.display();
-        let deleted = without(&before.current, &self.current).entries();
+        let file = before.from_file.as_ref()?;
+        let deleted = before.current.shared_with(&file.rules).without(&self.current).entries();
         let lists: Vec<String> = deleted
             .iter()
             .filter(|(_, entries)| !entries.is_empty())
             .map(|(key, entries)| format!("{key} {}", entries.join(", ")))
             .collect();
-        let message =
-            format!("no longer in {file}, and so taken from the task: {}", lists.join("; "));
+        let message = format!(
+            "no longer in {}, and so taken from the task: {}",
+            file.path.display(),
+            lists.join("; ")
+        );
         (!lists.is_empty()).then(|| Notice::new(NoticeKind::RulesChanged, message))
     }
 
-    /// Replaces all that lets anything out. `deny` and `allow_private` stay unless they are given.
+    /// Replaces all that lets anything out. The other lists stay unless they are given.
     pub fn set(self, requested: &RequestedRules) -> Result<Self> {
         let current = RequestedRules { offline: true, ..requested.clone() }.over(&self.current);
         self.changed_to(current, requested)
@@ -192,7 +276,7 @@ impl StoredRules {
     /// Adds the requested rules to the present ones.
     pub fn extend(self, requested: &RequestedRules) -> Result<Self> {
         let mut current = self.current.clone();
-        add(&mut current, requested.over(&Policy::default()));
+        current.add(requested.over(&Policy::default()));
         self.changed_to(current, requested)
     }
 
@@ -200,7 +284,7 @@ impl StoredRules {
     fn changed_to(mut self, current: Policy, requested: &RequestedRules) -> Result<Self> {
         current.validate()?;
         if let Some(FileRules { rules, .. }) = &mut self.from_file {
-            *rules = without(&shared(rules, &current), &requested.over(&Policy::default()));
+            *rules = rules.shared_with(&current).without(&requested.over(&Policy::default()));
         }
         self.from_file.take_if(|file| file.rules == Policy::default());
         Ok(Self { revision: self.revision + 1, current, ..self })
@@ -217,28 +301,6 @@ impl StoredRules {
         };
         before.secrets.iter().filter(is_dropped).map(notice).collect()
     }
-}
-
-fn add(policy: &mut Policy, more: Policy) {
-    policy.allow.extend(more.allow);
-    policy.deny.extend(more.deny);
-    policy.allow_private.extend(more.allow_private);
-    policy.secrets.extend(more.secrets);
-}
-
-/// The rules of `policy` that `other` lacks.
-fn without(policy: &Policy, other: &Policy) -> Policy {
-    Policy {
-        allow: &policy.allow - &other.allow,
-        deny: &policy.deny - &other.deny,
-        allow_private: &policy.allow_private - &other.allow_private,
-        secrets: &policy.secrets - &other.secrets,
-    }
-}
-
-/// The rules that both have.
-fn shared(policy: &Policy, other: &Policy) -> Policy {
-    without(policy, &without(policy, other))
 }
 
 /// The error for stored rules that cannot be read.

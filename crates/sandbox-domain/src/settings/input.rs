@@ -9,7 +9,7 @@ use super::types::{CwdMount, ImageName, Network, Toleration};
 use super::units::{ByteSize, TimeSpan};
 use super::value::Value;
 use crate::mounts::volumes::{ReadOnlyMount, Volume, VolumeSource};
-use crate::network::rules::SecretUse;
+use crate::network::secret_commands::SecretCommand;
 use crate::{Error, Result};
 
 /// The lowest pid limit. With fewer, a sandbox cannot start a shell.
@@ -144,8 +144,15 @@ impl Input<'_> {
         self.value.words()?.iter().map(|word| word.parse()).collect()
     }
 
-    pub(super) fn secrets(&self) -> Result<BTreeSet<SecretUse>> {
-        self.each(|secret| secret.word()?.parse())
+    /// As `parsed_words`, for entries that may hold a comma.
+    pub(super) fn parsed_entries<T: Ord + FromStr<Err = Error>>(&self) -> Result<BTreeSet<T>> {
+        self.each(|entry| entry.word()?.parse())
+    }
+
+    /// A table of names and commands, or a list of `NAME=COMMAND`.
+    pub(super) fn secret_commands(&self) -> Result<BTreeSet<SecretCommand>> {
+        let Value::Table(entries) = self.value.structured()? else { return self.parsed_entries() };
+        entries.iter().map(|(name, script)| SecretCommand::new(name, script.text()?)).collect()
     }
 
     pub(super) fn variables(&self) -> Result<Variables> {

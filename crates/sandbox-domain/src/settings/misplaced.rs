@@ -46,7 +46,8 @@ pub fn outside_the_terminal_block(key: &str) -> Option<Error> {
 ///
 /// A list that forbids something is never emptied so, since a shell gives that for a name with no value.
 pub fn is_emptied_by_an_empty_variable(setting: &Setting) -> bool {
-    matches!(setting.row.shape, Shape::Many(_)) && !["deny", "blocked_env"].contains(&setting.key)
+    matches!(setting.row.shape, Shape::Many(_))
+        && !["deny", "blocked_env", "allow_requests"].contains(&setting.key)
 }
 
 /// A notice if `variable` is not ours, but nearly. Other programs use the prefix too, so it must be very near.

@@ -21,8 +21,10 @@ use crate::Result;
 use crate::mounts::volumes::{ReadOnlyMount, Volume};
 use crate::network::addresses::Subnet;
 use crate::network::hostnames::Pattern;
+use crate::network::request_rules::RequestRule;
 use crate::network::requested_rules::RequestedRules;
 use crate::network::rules::{Rule, SecretUse};
+use crate::network::secret_commands::SecretCommand;
 use crate::runtime::hardware::{Gpus, Platform};
 use crate::state::identity::Namespace;
 
@@ -269,8 +271,12 @@ settings! {
             Row::new(Topic::Network, Many("HOST"), "[]", "Names and wildcards that beat every rule of allow");
         allow_private: BTreeSet<Subnet>, |i| i.parsed_words(),
             Row::new(Topic::Network, Many("NETWORK"), "[]", "Networks, such as 10.0.0.0/8, to which an allowed name may resolve");
-        secrets: BTreeSet<SecretUse>, |i| i.secrets(),
+        secrets: BTreeSet<SecretUse>, |i| i.parsed_entries(),
             Row::new(Topic::Network, Many("NAME@HOST[,HOST]"), "[]", "Variables whose values stay outside, and go only into HTTPS requests to those hosts");
+        secret_commands: BTreeSet<SecretCommand>, |i| i.secret_commands(),
+            Row::new(Topic::Network, Many("NAME=COMMAND"), "{}", "Commands of the host's that print secrets' values; each runs again after five minutes or a 401");
+        allow_requests: BTreeSet<RequestRule>, |i| i.parsed_entries(),
+            Row::new(Topic::Network, Many("'METHODS HOST/PATH'"), "[]", "The only requests that pass to an allowed host, such as 'READ github.com/my-org/**'");
         reuse: bool = true, |i| i.value.bool(),
             Row::new(Topic::Lifecycle, Switch, "true", "Share one sandbox among processes; false makes every open private").hermes("docker_persist_across_processes");
         reaper: bool = true, |i| i.value.bool(),
@@ -312,8 +318,17 @@ impl Given {
 impl Options {
     /// The rules for the network that these options ask for.
     pub fn asked(&self) -> RequestedRules {
-        let Self { allow, deny, allow_private, secrets, .. } = self.clone();
-        RequestedRules { allow, deny, allow_private, secrets, ..RequestedRules::default() }
+        let Self { allow, deny, allow_private, secrets, allow_requests, secret_commands, .. } =
+            self.clone();
+        RequestedRules {
+            allow,
+            deny,
+            allow_private,
+            secrets,
+            allow_requests,
+            secret_commands,
+            ..RequestedRules::default()
+        }
     }
 }
 

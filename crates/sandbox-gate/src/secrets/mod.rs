@@ -2,6 +2,7 @@
 //! placeholder's place, and puts the placeholder back wherever the answer repeats the value.
 
 mod authority;
+mod commands;
 mod compressed;
 mod escapes;
 mod needles;
@@ -10,6 +11,7 @@ mod scrubber;
 mod vault;
 
 pub use authority::Authority;
+pub use commands::{Commands, run_command};
 pub use responses::{Body, copy_scrubbed, scrub_response};
 pub use scrubber::Scrubber;
 pub use vault::Vault;

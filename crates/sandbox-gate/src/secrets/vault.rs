@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD, STANDARD_PAD_INDIFFERENT};
 use hyper::header::{ACCEPT_ENCODING, AUTHORIZATION, HOST, HeaderMap, HeaderValue};
 use memchr::memmem;
-use sandbox_domain::network::placeholders::{mark, placeholder, public_length};
+use sandbox_domain::network::placeholders::{mark, parts, placeholder, public_length};
 use sandbox_domain::network::policy::Policy;
 use sandbox_domain::network::refusals::Refusal;
 use sandbox_domain::network::rules::SecretUse;
@@ -15,8 +15,10 @@ use super::needles::Secret;
 use super::scrubber::Scrubber;
 use crate::failure::failed;
 
-/// How many values of a secret are kept. A job may hold an earlier one's placeholder, and a server may repeat it.
+/// How many values of a secret are kept, since a server may repeat an earlier one.
 const MAX_VALUES: usize = 4;
+/// How many placeholders of a secret still work. Each shape of value has its own, and a job keeps the one that it got.
+const MAX_PLACEHOLDERS: usize = 64;
 const BASIC: &[u8] = b"Basic ";
 
 /// The secrets' values, by name.
@@ -28,6 +30,15 @@ struct StoredSecret {
     mark: String,
     /// Each value with its placeholder. The present one comes first.
     values: Vec<(String, String)>,
+    /// The placeholders that the guest has been given.
+    handed_out: Vec<String>,
+}
+
+impl StoredSecret {
+    fn is_in(&self, text: &[u8]) -> bool {
+        let has = |needle: &String| memmem::find(text, needle.as_bytes()).is_some();
+        has(&self.mark) || self.values.iter().any(|(_, placeholder)| has(placeholder))
+    }
 }
 
 impl Vault {
@@ -36,9 +47,11 @@ impl Vault {
         let mut before = std::mem::take(&mut self.0);
         for name in policy.secrets.iter().map(|secret| secret.name.as_str()) {
             let new = || {
-                before
-                    .remove(name)
-                    .unwrap_or_else(|| StoredSecret { mark: mark(seed, name), values: Vec::new() })
+                before.remove(name).unwrap_or_else(|| StoredSecret {
+                    mark: mark(seed, name),
+                    values: Vec::new(),
+                    handed_out: Vec::new(),
+                })
             };
             let held = self.0.entry(name.into()).or_insert_with(new);
             if let Some(value) = values.remove(name).filter(|value| !value.is_empty()) {
@@ -47,6 +60,42 @@ impl Vault {
                 held.values.truncate(MAX_VALUES);
             }
         }
+    }
+
+    /// Keeps the present placeholders working, whatever values follow.
+    pub fn note_handed_out(&mut self) {
+        for held in self.0.values_mut() {
+            if let Some((_, placeholder)) = held.values.first() {
+                held.handed_out.retain(|earlier| earlier != placeholder);
+                held.handed_out.insert(0, placeholder.clone());
+                held.handed_out.truncate(MAX_PLACEHOLDERS);
+            }
+        }
+    }
+
+    /// The name of each of `secrets`, and the text by which its placeholders are known.
+    pub fn marks<'a>(&self, secrets: impl Iterator<Item = &'a SecretUse>) -> Vec<(String, String)> {
+        let held = secrets.filter_map(|secret| self.0.get_key_value(secret.name.as_str()));
+        let mark = |held: &StoredSecret| match held.values.first() {
+            Some((_, placeholder)) if placeholder.len() < held.mark.len() => placeholder.clone(),
+            _ => held.mark.clone(),
+        };
+        held.map(|(name, held)| (name.clone(), mark(held))).collect()
+    }
+
+    /// The names of those of `secrets` that have a placeholder in `headers`.
+    pub fn used_in<'a>(
+        &self,
+        secrets: impl Iterator<Item = &'a SecretUse>,
+        headers: &HeaderMap,
+    ) -> Vec<&'a str> {
+        let is_in = |held: &StoredSecret, header: &HeaderValue| {
+            held.is_in(header.as_bytes()) || basic_login(header).is_some_and(|it| held.is_in(&it))
+        };
+        let is_used = |name: &&str| {
+            self.0.get(*name).is_some_and(|held| headers.values().any(|it| is_in(held, it)))
+        };
+        secrets.map(|secret| secret.name.as_str()).filter(is_used).collect()
     }
 
     pub fn placeholders(&self) -> Vec<(String, String)> {
@@ -77,8 +126,13 @@ impl Vault {
         }
         let (mut swaps, mut sought) = (Vec::new(), Vec::new());
         for (_, held) in &secrets {
+            let Some((present, _)) = held.values.first() else { continue };
+            for placeholder in held.values.iter().map(|(_, it)| it).chain(&held.handed_out) {
+                let pairs =
+                    [(&**placeholder, &**present)].into_iter().chain(parts(placeholder, present));
+                swaps.extend(pairs.map(|(old, new)| (old.as_bytes(), new.as_bytes())));
+            }
             for (value, placeholder) in &held.values {
-                swaps.push((placeholder.as_bytes(), held.values[0].0.as_bytes()));
                 sought.push(Secret {
                     value: value.clone().into(),
                     placeholder: placeholder.clone().into(),
@@ -87,7 +141,8 @@ impl Vault {
             }
         }
         // The placeholder of a shorter value is the start of a longer one's.
-        swaps.sort_by_key(|(placeholder, _)| std::cmp::Reverse(placeholder.len()));
+        swaps.sort_by_key(|(placeholder, _)| (std::cmp::Reverse(placeholder.len()), *placeholder));
+        swaps.dedup();
         let swap = |text: &[u8]| {
             let is_needed = |held: &StoredSecret| {
                 held.values.is_empty() && memmem::find(text, held.mark.as_bytes()).is_some()

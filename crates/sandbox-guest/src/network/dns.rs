@@ -49,6 +49,12 @@ impl<'a> Question<'a> {
         self.kind == A
     }
 
+    /// The name of the kind of record that it asks for, if a program would miss an answer to that.
+    pub fn unserved_kind(&self) -> Option<&'static str> {
+        let kinds = [(2, "NS"), (15, "MX"), (16, "TXT"), (33, "SRV"), (35, "NAPTR"), (257, "CAA")];
+        kinds.into_iter().find(|(number, _)| *number == self.kind).map(|(_, name)| name)
+    }
+
     /// Encodes the reply. It may not be cached, since the guest listens only for a name that has been asked for.
     pub fn answer(&self, found: LookupResult) -> Vec<u8> {
         let mut packet = self.start.to_vec();

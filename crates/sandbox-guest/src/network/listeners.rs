@@ -18,9 +18,10 @@ use tokio::time::Instant;
 
 use super::dns::LookupResult;
 use super::refusals::Refusals;
+use crate::resources::rlimits;
 
 /// Beyond these, the name that has gone unused the longest loses its address.
-const MAX_NAMES: usize = 512;
+const MAX_NAMES: usize = 4096;
 /// These are listened on for every allowed name, so that a refusal on them can be reported.
 const USUAL_PORTS: [u16; 3] = [22, 80, 443];
 /// How long an unused name keeps its temporary listeners: longer than curl and Java cache an address.
@@ -123,9 +124,18 @@ impl NameListeners {
             }
             return LookupResult::NoSuchName;
         }
-        if names.len() >= MAX_NAMES {
+        // Each name may have three listeners, and connections need descriptors too.
+        let max_names = MAX_NAMES.min(rlimits::max_connections() / 6);
+        if names.len() >= max_names {
             let oldest = names.values().map(|name| name.used).min();
-            names.retain(|_, name| Some(name.used) != oldest);
+            for (host, name) in names.extract_if(|_, name| Some(name.used) == oldest) {
+                if name.expected > 0 {
+                    let detail = format!(
+                        "it lost its address, since over {max_names} names were in use at once"
+                    );
+                    refusals.note(&host, None, Some(failed(detail)));
+                }
+            }
         }
         let (address, expected) = (name.address, name.expected.saturating_add(1));
         names.insert(
@@ -160,12 +170,17 @@ impl NameListeners {
     }
 }
 
-/// The refusal for a port that a command's server has, in the form in which the gate reports a failed connection.
+/// The refusal for a port that a command's server has.
 fn port_is_taken(port: u16) -> GateReply {
     let detail = format!(
         "a server in the sandbox listens on port {port} of every address, and would answer in its place, so its name was not resolved; \
          bind that server to 127.0.0.1 or another port, or allow only the host's other ports, as NAME:PORT"
     );
+    failed(detail)
+}
+
+/// A refusal in the form in which the gate reports a failed connection.
+fn failed(detail: String) -> GateReply {
     GateReply::Refused { reason: serde_json::json!({ "why": "failed", "detail": detail }) }
 }
 

@@ -39,7 +39,7 @@ impl Refusals {
         }
     }
 
-    fn keep(&self, finding: Finding) {
+    pub fn keep(&self, finding: Finding) {
         let mut kept = self.kept.borrow_mut();
         kept.retain(|(_, other)| *other != finding);
         if kept.len() == MAX_KEPT {

@@ -4,7 +4,7 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::rc::Rc;
 
-use rustix::net::sockopt::set_socket_reuseaddr;
+use rustix::net::sockopt::{set_socket_recv_buffer_size, set_socket_reuseaddr};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 use sandbox_protocol::Share;
 use sandbox_protocol::gate::{GateReply, GateRequest};
@@ -14,10 +14,12 @@ use tokio::task::spawn_local;
 use super::connections::accept;
 use super::dns::{LookupResult, Question};
 use super::state::Network;
+use crate::best_effort::best_effort;
+use crate::process::tree;
 use crate::storage::state_files;
 
 /// So many questions may wait. Further ones are dropped, and their programs ask again.
-const MAX_WAITING: usize = 1024;
+const MAX_WAITING: usize = 4096;
 
 /// Starts the name server, unless it runs, and gives its socket. Until [`reserve_port`], a command's own server may take over.
 pub fn ensure_started(network: &Rc<Network>) -> io::Result<&UdpSocket> {
@@ -27,6 +29,8 @@ pub fn ensure_started(network: &Rc<Network>) -> io::Result<&UdpSocket> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     let socket = net::socket_with(AddressFamily::INET, SocketType::DGRAM, flags, None)?;
     set_socket_reuseaddr(&socket, true)?;
+    // Room for a burst of questions, as far as the kernel grants it.
+    best_effort(set_socket_recv_buffer_size(&socket, 4 << 20));
     net::bind(&socket, &SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 53))?;
     let socket = Rc::new(UdpSocket::from_std(socket.into())?);
     spawn_local(serve(network.clone(), socket.clone()));
@@ -47,6 +51,15 @@ async fn serve(network: Rc<Network>, socket: Rc<UdpSocket>) {
             let found = if question.is_for_an_address() {
                 look_up(&network, &question.name).await
             } else {
+                if let Some(kind) = question.unserved_kind().filter(|_| !is_routine(&question.name))
+                {
+                    let reason = serde_json::json!({ "why": "record_type", "detail": kind });
+                    network.refusals.note(
+                        &question.name,
+                        None,
+                        Some(GateReply::Refused { reason }),
+                    );
+                }
                 LookupResult::Nothing
             };
             // A program that gets no answer asks again.
@@ -56,6 +69,19 @@ async fn serve(network: Rc<Network>, socket: Rc<UdpSocket>) {
                 network.clients.watch(&network.listeners).await;
             }
         });
+    }
+}
+
+/// Whether it is a lookup that gRPC or apt makes before each connection, and does well without.
+fn is_routine(name: &str) -> bool {
+    let is_apt = |pid| {
+        std::fs::read_to_string(format!("/proc/{pid}/comm"))
+            .is_ok_and(|program| ["http", "https"].contains(&program.trim()))
+    };
+    match name.split('.').next() {
+        Some("_grpclb" | "_grpc_config") => true,
+        Some("_http" | "_https") => tree::all().into_iter().any(is_apt),
+        _ => false,
     }
 }
 

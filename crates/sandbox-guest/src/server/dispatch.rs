@@ -111,6 +111,10 @@ pub async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
         Request::JobKill { id } => jobs::requests::wait(&guest, &id, true, &channel.sender).await,
         Request::Connect { port } => return forward::serve(&guest, port, channel).await,
         Request::Gate => return network::gate::serve(&guest, link, channel).await,
+        Request::Note { finding } => {
+            guest.network.refusals.keep(finding);
+            Ok(Reply::Done)
+        }
         Request::Survey { paths } => Ok(Reply::Survey(survey(&guest, &paths))),
         Request::Usage => Ok(Reply::Usage(usage::usage())),
         Request::Listeners => Ok(Reply::Listeners { listeners: listening::listeners() }),

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::reply::is_zero;
+use super::reply::{Finding, is_zero};
 use crate::Text;
 use crate::link::Share;
 use crate::snapshots::Action;
@@ -100,6 +100,10 @@ pub enum Request {
     },
     /// Makes this the link to the sandbox's gate: see [`crate::gate`].
     Gate,
+    /// From the gate: something for the results of commands, about a connection that goes on.
+    Note {
+        finding: Finding,
+    },
     /// Asks what the sandbox uses. It needs no greeting, and does not keep the sandbox awake.
     Usage,
     Listeners,

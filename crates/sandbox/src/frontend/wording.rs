@@ -11,6 +11,8 @@ pub fn for_shell(term: HintTerm<'_>) -> String {
         HintTerm::Discard => "`sandbox rollback --discard`".into(),
         HintTerm::Action(action) => format!("`sandbox {}`", command(action)),
         HintTerm::Setting(key, value) => {
+            let singular = ["secrets", "secret_commands", "allow_requests"].contains(&key);
+            let key = if singular { key.trim_end_matches('s') } else { key };
             let flag = format!("--{}", key.replace('_', "-"));
             match value {
                 None => flag,

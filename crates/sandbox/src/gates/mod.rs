@@ -12,6 +12,7 @@ use async_trait::async_trait;
 use sandbox_core::{Context, Gates, SandboxAddress, Task};
 use sandbox_domain::Result;
 use sandbox_domain::network::gate_config::{GateConfig, GateReport};
+use sandbox_domain::network::secret_commands::SecretCommand;
 use tokio::sync::{Mutex, oneshot};
 use tokio::time::{Instant, sleep};
 
@@ -95,5 +96,13 @@ impl Gates<Context> for LocalGates {
             }
         }
         Err(socket::failed("it did not start in 15 s"))
+    }
+
+    async fn run_command(
+        &self,
+        command: &SecretCommand,
+        environment: &[(String, String)],
+    ) -> Result<String> {
+        sandbox_gate::run_command(command, environment).await
     }
 }
