@@ -3,18 +3,20 @@
 //! The first process is born into new user, mount, pid, IPC and UTS namespaces, and a network one
 //! unless the host's is shared. It has every capability there, and gives them up at the end.
 
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
-use std::path::Path;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 
 use rustix::mount::MountFlags;
 use rustix::thread::CapabilitySet;
 use sandbox_domain::mounts::directories::{GUEST_DIR, TMP};
 use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::settings::Network;
+use sandbox_fs::unless_absent;
+use sandbox_protocol::gate::SYSTEM_BUNDLES;
 
-use crate::host_files;
 use crate::limits::cgroupfs;
 use crate::limits::cgroups::{self, Cgroup, Placeholder};
 use crate::overlay::{self, MOUNTED_AT, MountMode};
@@ -23,6 +25,7 @@ use crate::setup::id_map::IdMap;
 use crate::setup::script::{Access, DetachedMount, Script};
 use crate::setup::seccomp;
 use crate::setup::step::{Program, Step, c_string};
+use crate::{host_files, installed_etc};
 
 /// No set-uid program and no device works on such a mount.
 const SEALED: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
@@ -73,6 +76,7 @@ impl Jail<'_> {
                         _ => shared.push((name, script.clone_tree(&path, Access::System)?)),
                     }
                 }
+                self.add_to_etc(&mut script, &mut shared, &mut links)?;
                 None
             }
         };
@@ -218,6 +222,48 @@ impl Jail<'_> {
         let variable = (!has_image).then_some(c"LANG=C.UTF-8");
         script.then("start the guest", Step::Exec(Program { file: None, arguments, variable }));
         Ok(script)
+    }
+
+    /// Adds to the `shared` files of the host's what its packages installed in /etc, and a bundle of roots that the guest can add to.
+    fn add_to_etc(
+        &self,
+        script: &mut Script,
+        shared: &mut Vec<(String, DetachedMount)>,
+        links: &mut Vec<(String, PathBuf)>,
+    ) -> io::Result<()> {
+        let SandboxDir { path: dir, description, .. } = self.dir;
+        // Without either, only some programs fail, so a full disk is no reason not to start.
+        let log = |error: &io::Error| tracing::debug!(%error, "a part of /etc is left out");
+        let cache = dir.ancestors().nth(2).unwrap_or(dir).join(installed_etc::CACHE);
+        if let Ok(Some(files)) = installed_etc::cached(&cache).inspect_err(log) {
+            let own = host_files::own_etc(&self.ids, description.network);
+            let taken = (shared.iter().map(|(path, _)| path.as_str()))
+                .chain(own.iter().map(|(path, _)| *path))
+                .chain(host_files::LINKS.map(|(path, _)| path))
+                .chain(description.mounts.iter().map(|mount| mount.target.as_str()));
+            links.extend(installed_etc::links(&files, &Vec::from_iter(taken.map(Path::new))));
+            shared.push((
+                installed_etc::MOUNTED_AT.into(),
+                script.clone_tree(&files, Access::System)?,
+            ));
+        }
+        let is_shared = |path: &PathBuf| shared.iter().any(|(dir, _)| path.starts_with(dir));
+        let bundle =
+            SYSTEM_BUNDLES.into_iter().find_map(|path| Path::new(path).canonicalize().ok());
+        if let Some(bundle) =
+            bundle.filter(|it| description.network == Network::Off && is_shared(it))
+        {
+            let copy = dir.join("bundle.pem");
+            let made = unless_absent(std::fs::remove_file(&copy))
+                .and_then(|_| std::fs::copy(&bundle, &copy));
+            let made =
+                made.and_then(|_| std::fs::set_permissions(&copy, Permissions::from_mode(0o644)));
+            if made.inspect_err(log).is_ok() {
+                shared
+                    .push((bundle.display().to_string(), script.clone_tree(&copy, Access::Ours)?));
+            }
+        }
+        Ok(())
     }
 
     /// Adds what an engine would add to an image: places for devices, and the files that name hosts.

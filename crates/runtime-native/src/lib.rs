@@ -10,6 +10,7 @@ mod errors;
 mod host_files;
 mod images;
 mod init_process;
+mod installed_etc;
 mod jail;
 mod limits;
 mod native;
