@@ -27,6 +27,13 @@ impl Roots for Api {
         roots::image_of(self, id).await
     }
 
+    async fn size(&self, id: &str) -> Result<Option<u64>> {
+        let options = query::InspectContainerOptions { size: true };
+        let container =
+            self.json("inspect", self.docker.inspect_container(id, Some(options)).await)?;
+        Ok(container["SizeRw"].as_u64())
+    }
+
     async fn shows(&self, id: &str, path: &str) -> Result<bool> {
         Ok(self.export(id, path).await?.is_some())
     }

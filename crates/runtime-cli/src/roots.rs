@@ -21,6 +21,11 @@ impl Roots for Cli {
         roots::image_of(self, id).await
     }
 
+    async fn size(&self, id: &str) -> Result<Option<u64>> {
+        let words = ["container", "inspect", "--size", "--format={{json .SizeRw}}", id];
+        Ok(self.stdout("inspect", words.map(String::from).to_vec()).await?.trim().parse().ok())
+    }
+
     async fn shows(&self, id: &str, path: &str) -> Result<bool> {
         Ok(self.export(id, path).await?.is_some())
     }

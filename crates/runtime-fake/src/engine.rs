@@ -232,6 +232,10 @@ impl Roots for FakeEngine {
         Ok(String::new())
     }
 
+    async fn size(&self, _: &str) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
     async fn shows(&self, _: &str, _: &str) -> Result<bool> {
         Ok(true)
     }

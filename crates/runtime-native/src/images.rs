@@ -24,9 +24,12 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use crate::archive_helper::{self, HelperRoot};
 use crate::errors::gone;
+use sandbox_fs::{size_of, unless_absent};
+
 use crate::native::{Native, blocking};
 use crate::overlay::{ImageRoot, MountMode, UPPER};
 use crate::sandbox_dir::SandboxDir;
+use crate::sandbox_dir::TMP_ON_DISK;
 use crate::saved_layers;
 use crate::setup::id_map::IdMap;
 use crate::unpacker::store_at;
@@ -141,6 +144,16 @@ impl Archives for Native {
 impl Roots for Native {
     async fn image_of(&self, id: &str) -> Result<String> {
         Ok(self.with_image(id)?.1.image)
+    }
+
+    async fn size(&self, id: &str) -> Result<Option<u64>> {
+        let Some(dir) = self.find(id)? else { return Ok(None) };
+        let measure = move || {
+            let size = |part| unless_absent(size_of(&dir.path.join(part))).ok();
+            let parts: Option<Vec<_>> = [UPPER, TMP_ON_DISK].into_iter().map(size).collect();
+            Ok(parts.map(|sizes| sizes.into_iter().flatten().sum()))
+        };
+        blocking(measure).await
     }
 
     /// Always true: all that it writes is in its directory, with nothing in between that could keep it back.

@@ -9,6 +9,7 @@ mod atomic;
 mod cgroup;
 mod digest;
 mod directory;
+mod disk_usage;
 pub mod fingerprint;
 mod json_line;
 mod lock;
@@ -30,6 +31,7 @@ pub use digest::{copy_and_digest, copy_and_hash, copy_exactly};
 pub use directory::{
     Directory, Entry, is_absence, mode_of, open_without_links, type_of, unless_absent,
 };
+pub use disk_usage::size_of;
 pub use hex::encode as hex;
 pub use json_line::write_line;
 pub use lock::{FileLock, LockMode, is_at, suspended_holder};

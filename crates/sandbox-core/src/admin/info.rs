@@ -1,6 +1,6 @@
 //! What is known of a sandbox without entering it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use sandbox_domain::Notice;
@@ -93,6 +93,16 @@ impl Info {
     }
 
     pub(crate) fn set_rules(&mut self, policy: &Policy) {
+        if policy.allows_anything() {
+            let of_secrets =
+                policy.secrets.iter().flat_map(|secret| &secret.hosts).map(ToString::to_string);
+            let allowed = policy
+                .allow
+                .iter()
+                .map(|rule| rule.pattern().map_or(rule.to_string(), ToString::to_string));
+            let hosts = Vec::from_iter(BTreeSet::from_iter(allowed.chain(of_secrets)));
+            self.settings.insert("network", format!("only {}", hosts.join(", ")));
+        }
         self.settings.extend(policy.entries().map(|(key, entries)| (key, format!("{entries:?}"))));
     }
 

@@ -10,7 +10,7 @@ use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox, Record};
 use sandbox_domain::{Error, Result};
 
 use super::info::Info;
-use super::usage::{Detail, disk_bytes, usage};
+use super::usage::{Detail, size_of_task_dir, usage};
 use crate::context::Context;
 use crate::lifecycle::find::Located;
 use crate::runtime::select;
@@ -77,7 +77,7 @@ async fn stored(context: &Context, all_profiles: bool, found: &[Located]) -> Res
         let has_dir = context.host.identify(&task_dir(context.host.state_dir(), &name))?.is_some();
         if (has_dir || metadata.effective().persistent) && !found.iter().any(has_it) {
             let mut info = Info::stored(&metadata, name, context.traits_of(metadata.runtime));
-            info.usage.disk_bytes = disk_bytes(context, &metadata).await;
+            info.usage.disk_bytes = size_of_task_dir(context, &metadata).await;
             infos.push(info);
         }
     }

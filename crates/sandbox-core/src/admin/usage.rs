@@ -23,7 +23,7 @@ pub struct Usage {
     pub cpu_seconds: Option<f64>,
     /// Its processes and threads.
     pub pids: Option<u64>,
-    /// What the task's durable directories and snapshots take on this host.
+    /// What the task's durable directories and snapshots take on this host, and what its sandbox has written to its root.
     pub disk_bytes: Option<u64>,
 }
 
@@ -38,13 +38,19 @@ pub enum Detail {
 pub async fn usage(context: &Context, located: &Located, detail: Detail) -> Usage {
     let metadata = &located.sandbox.metadata;
     let Counters { memory_bytes, cpu_millis, pids } = counters(context, located, detail).await;
-    let disk_bytes =
-        if detail == Detail::Full { disk_bytes(context, metadata).await } else { None };
+    let mut disk_bytes = None;
+    if detail == Detail::Full {
+        let root = async { located.engine.roots()?.size(&located.sandbox.instance.id).await.ok()? };
+        let (durable, root) = tokio::join!(size_of_task_dir(context, metadata), root);
+        // A task's directory that could not be measured would make any sum too small.
+        let has_no_dir = !metadata.effective().persistent;
+        disk_bytes = durable.map(|bytes| bytes + root.unwrap_or(0)).or(root.filter(|_| has_no_dir));
+    }
     let cpu_seconds = cpu_millis.map(|millis| millis as f64 / 1000.0);
     Usage { memory_bytes, cpu_seconds, pids, disk_bytes }
 }
 
-pub async fn disk_bytes(context: &Context, metadata: &CreationMetadata) -> Option<u64> {
+pub async fn size_of_task_dir(context: &Context, metadata: &CreationMetadata) -> Option<u64> {
     let dir = task_dir(context.host.state_dir(), &context.identity_of(metadata).name());
     if metadata.private && !metadata.effective().persistent {
         return None;

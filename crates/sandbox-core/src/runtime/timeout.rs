@@ -197,6 +197,10 @@ impl Roots for TimedEngine {
         within(READ_TIMEOUT, "inspect", part(self.0.roots())?.image_of(id)).await
     }
 
+    async fn size(&self, id: &str) -> Result<Option<u64>> {
+        within(READ_TIMEOUT, "inspect", part(self.0.roots())?.size(id)).await
+    }
+
     async fn shows(&self, id: &str, path: &str) -> Result<bool> {
         within(WRITE_TIMEOUT, "cp", part(self.0.roots())?.shows(id, path)).await
     }

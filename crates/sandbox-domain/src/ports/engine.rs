@@ -151,6 +151,9 @@ pub trait Roots: Send + Sync {
     /// The id of the image that the sandbox was made from.
     async fn image_of(&self, id: &str) -> Result<String>;
 
+    /// The bytes that the sandbox has written to its root, if that can be measured.
+    async fn size(&self, id: &str) -> Result<Option<u64>>;
+
     /// Whether the engine sees what the sandbox has at `path`. An OCI runtime may keep its writes to itself.
     async fn shows(&self, id: &str, path: &str) -> Result<bool>;
 

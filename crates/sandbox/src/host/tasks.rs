@@ -65,6 +65,6 @@ impl Directories for LocalHost {
 
     async fn size_of(&self, dir: &Path) -> Option<u64> {
         let dir = dir.to_owned();
-        tokio::task::spawn_blocking(move || usage::size_of(&dir)).await.ok()?.ok()
+        tokio::task::spawn_blocking(move || sandbox_fs::size_of(&dir)).await.ok()?.ok()
     }
 }
