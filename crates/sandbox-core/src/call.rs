@@ -14,6 +14,7 @@ use sandbox_domain::ports::OnProgress;
 use sandbox_domain::settings::Pull;
 use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::settings::environment::{EnvName, Variables};
+use sandbox_domain::settings::remembered::Remembered;
 use sandbox_domain::state::identity::Name;
 use sandbox_domain::{Notice, Result};
 
@@ -28,6 +29,8 @@ pub type ReadRules = Arc<dyn Fn(&Path) -> Result<Option<Policy>> + Send + Sync>;
 pub struct Call {
     pub private: bool,
     pub recreate: bool,
+    /// Whether the sandbox is for work of our own, so that it gets no `setup` and no `on_start`.
+    pub is_helper: bool,
     /// The snapshot of the task that a private sandbox starts from.
     pub from: Option<Name>,
     /// The name of a private sandbox that has ended, whose git directories this one is to carry.
@@ -41,6 +44,8 @@ pub struct Call {
     pub forwarded: Arc<dyn Fn() -> Lookup + Send + Sync>,
     /// Reads these variables from where forwarded ones come, leaving out those with no value.
     pub look_up: Arc<dyn Fn(BTreeSet<EnvName>) -> Lookup + Send + Sync>,
+    /// What the call gives of the settings that a task remembers. `None` if it is to change nothing of those.
+    pub to_remember: Option<Remembered>,
     /// The network rules that the call asks for.
     pub rules: RequestedRules,
     /// The settings file that the call reads, or would if that existed.
@@ -74,6 +79,8 @@ impl Default for Call {
         Self {
             private: false,
             recreate: false,
+            is_helper: false,
+            to_remember: None,
             from: None,
             git_left_by: None,
             pull: Pull::Never,

@@ -49,6 +49,7 @@ impl Context {
     pub fn for_helper(&self, choices: Choices) -> Self {
         let call = Call {
             private: true,
+            is_helper: true,
             pull: self.call.pull,
             timeout: self.call.timeout,
             cwd: Some("/".into()),
@@ -62,7 +63,7 @@ impl Context {
 
     /// This caller's context with `made_with` as its settings, so that a sandbox created with those has no drift.
     pub(crate) fn with_choices(&self, made_with: &Choices) -> Self {
-        let mut call = Call { recreate: false, ..self.call.clone() };
+        let mut call = Call { recreate: false, to_remember: None, ..self.call.clone() };
         // It runs no command, so an env file that the sandbox can read is no reason to refuse it.
         call.protected.env_files.clear();
         Self { choices: made_with.clone(), call, ..self.clone() }
@@ -76,6 +77,7 @@ impl Context {
         let call = Call {
             private: false,
             recreate: false,
+            to_remember: None,
             rules: RequestedRules::default(),
             ..self.call.clone()
         };

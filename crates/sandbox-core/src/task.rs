@@ -28,8 +28,8 @@ use crate::network::handle::Network;
 use crate::network::rule_store;
 use crate::ports::SandboxAddress;
 use crate::runtime::select;
-use crate::session::history;
 use crate::session::sandbox::Sandbox;
+use crate::session::{history, opening};
 use crate::snapshot::handle::Snapshots;
 use crate::stack::boxed;
 use crate::state::records;
@@ -49,17 +49,22 @@ impl Task {
     }
 
     pub async fn open(self) -> Result<Sandbox> {
-        logged!(self.0, "open", boxed(|| reach::open_and_sync(self.0))).await
+        logged!(self.0, "open", boxed(|| opening::ready(self.0))).await
     }
 
     /// Opens the task only if it has or had a sandbox. Otherwise it is `not_found`.
     pub async fn open_existing(self) -> Result<Sandbox> {
-        logged!(self.0, "open", boxed(|| Sandbox::open(self.0, IfAbsent::CreateIfRecorded))).await
+        logged!(
+            self.0,
+            "open",
+            opening::with_jobs(boxed(|| Sandbox::open(self.0, IfAbsent::CreateIfRecorded)))
+        )
+        .await
     }
 
     /// As `open_existing`. A task that was removed gets a private sandbox on the copy that it left.
     pub async fn open_for_changes(self) -> Result<Sandbox> {
-        logged!(self.0, "open", boxed(|| reach::open_for_changes(self.0))).await
+        logged!(self.0, "open", opening::with_jobs(boxed(|| reach::open_for_changes(self.0)))).await
     }
 
     pub async fn unapplied_work(&self) -> Result<Option<String>> {

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use sandbox_protocol::{BOOT_FORMAT, Boot};
 use tokio::sync::Semaphore;
 
+use crate::command::preparation::Preparation;
 use crate::jobs::table::Jobs;
 use crate::network::resolver;
 use crate::network::state::Network;
@@ -42,6 +43,7 @@ pub struct Guest {
     pub sessions: Sessions,
     pub start_cache: StartCache,
     pub jobs: Jobs,
+    pub preparation: Preparation,
     pub own_files: OwnFiles,
     pub limits: Rc<LimitMonitor>,
     pub lifetime: Rc<Lifetime>,
@@ -79,6 +81,7 @@ impl Guest {
             sessions: Sessions::new(dir.clone(), !boot.private),
             start_cache: StartCache::default(),
             jobs: Jobs::load(dir.clone()),
+            preparation: Preparation::new(&dir, &boot.incarnation),
             own_files: OwnFiles::new(boot_file, dir),
             lifetime: Rc::new(Lifetime::new(&boot)),
             freezer: Freezer::default(),

@@ -26,6 +26,8 @@ pub struct Command {
     pub(crate) script: Vec<u8>,
     pub(crate) input: Option<Vec<u8>>,
     pub(crate) max_output: usize,
+    /// Whether it runs although `setup` and `on_start` have not.
+    pub(crate) skips_preparation: bool,
     piped: bool,
     fresh: bool,
     on_terminal: bool,
@@ -46,6 +48,7 @@ impl Command {
             script: if error.is_none() { script.to_vec() } else { Vec::new() },
             input: None,
             max_output: MAX_OUTPUT,
+            skips_preparation: false,
             piped: false,
             fresh: false,
             on_terminal: false,
@@ -114,6 +117,10 @@ impl Command {
     #[doc(hidden)]
     pub fn on_terminal(self) -> Self {
         Self { on_terminal: true, ..self }
+    }
+
+    pub(crate) fn before_preparation(self) -> Self {
+        Self { skips_preparation: true, ..self }
     }
 
     /// Overrides the `timeout` setting. Zero is no limit.

@@ -86,6 +86,7 @@ async fn accept(sandbox: Sandbox, listener: Box<dyn Listener>, port: u16) -> Err
 
 /// Serves one connection. It returns an error only if the task was removed: any other failure is this connection's alone.
 async fn serve(sandbox: Sandbox, socket: Stream, port: u16) -> Option<Error> {
+    sandbox.start_jobs_if_set_up().await;
     let joined = match sandbox.exchange(Request::Connect { port }, &[]).await {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             return Some(error.within(format_args!(

@@ -89,7 +89,7 @@ impl Sandbox {
             let hint = "write the input to a file, and redirect from that";
             return Err(Error::invalid("a job cannot take stdin", hint));
         }
-        let exec = command.request(&self.context().call, Mode::Job).await?;
+        let exec = self.request_for(&command, Mode::Job).await?;
         let mut exchange = self.exchange(Request::Exec(exec.clone()), &command.script).await?;
         let job = exchange.job(Some(STALL_TIMEOUT)).await?;
         history::begin(&exchange, &exec, &command.script, Some(&job)).await;

@@ -4,6 +4,7 @@
 //! every session hears of a loss. A private sandbox has that state in memory alone.
 
 use sandbox_domain::Notice;
+use sandbox_domain::settings::remembered::Remembered;
 use sandbox_domain::state::task_state::{SessionId, TaskState, is_loss};
 
 use crate::context::Context;
@@ -43,6 +44,11 @@ impl NoticeQueue {
             self.state = state;
         }
         self.add(notices);
+    }
+
+    /// What the task remembered when its state was last read.
+    pub fn remembered(&self) -> &Remembered {
+        &self.state.remembered
     }
 
     pub fn add_job_session(&mut self, session_id: SessionId) {

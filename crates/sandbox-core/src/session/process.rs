@@ -75,7 +75,7 @@ impl Sandbox {
     }
 
     pub(super) async fn start(&self, command: Command, mode: Mode) -> Result<Process> {
-        let exec = command.request(&self.context().call, mode).await?;
+        let exec = self.request_for(&command, mode).await?;
         let (timeout, session_id) =
             (exec.timeout_ms.map(Duration::from_millis), command.session_id());
         let request = Request::Exec(exec.clone());

@@ -7,9 +7,10 @@ use sandbox_domain::lifecycle::remove::Removal;
 use sandbox_domain::network::policy::Policy;
 use sandbox_domain::network::stored_rules::StoredRules;
 use sandbox_domain::repository::crossing;
+use sandbox_domain::settings::remembered::Remembered;
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_protocol::Exec;
-use tokio::sync::{OwnedRwLockReadGuard, RwLock};
+use tokio::sync::{OwnedRwLockReadGuard, RwLock, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -26,6 +27,7 @@ use crate::lifecycle::start::discard;
 use crate::network::{gate, rule_store};
 use crate::repository::carry;
 use crate::stack::boxed;
+use crate::state::records;
 use crate::working_copy::provide::provide_copy;
 
 /// How long closing waits for an interrupted copy to remove what it had begun to write.
@@ -50,6 +52,8 @@ pub(super) struct Shared {
     /// Whether this is another handle's private sandbox, which this one neither reopens nor removes.
     pub is_borrowed: bool,
     pub closed: CancellationToken,
+    /// The boot that is known to have had its `setup` and `on_start`.
+    pub prepared_boot: watch::Sender<String>,
     notice_queue: Mutex<NoticeQueue>,
     /// Each copy's thread holds it for reading.
     copies: Arc<RwLock<()>>,
@@ -63,6 +67,7 @@ impl Shared {
             own_rules: None,
             is_borrowed: false,
             closed: CancellationToken::new(),
+            prepared_boot: watch::Sender::default(),
             notice_queue: Mutex::default(),
             copies: Arc::default(),
         }
@@ -150,6 +155,17 @@ impl Sandbox {
         let mut notice_queue = NoticeQueue::default();
         notice_queue.add(context.call.notices.clone());
         notice_queue.after_opening(&context, notices);
+        if let Some(given) = context.call.to_remember.as_ref().filter(|_| !call.private) {
+            let sets_up = attachment.is_first || call.recreate || rules.of_agent.is_some();
+            let after = |stored: &Remembered| {
+                stored.clone().after_call(given, call.settings_file.as_deref(), sets_up)
+            };
+            if after(notice_queue.remembered()) != *notice_queue.remembered() {
+                records::update_state(&context, |state| {
+                    state.remembered = after(&state.remembered)
+                });
+            }
+        }
         let notice_queue = notice_queue.into();
         Ok(Self(Arc::new(Shared { own_rules, notice_queue, ..Shared::new(context, attachment) })))
     }

@@ -40,7 +40,7 @@ impl Sandbox {
         columns: u16,
     ) -> Result<(Job, Process)> {
         let command = command.into().on_terminal();
-        let mut exec = command.request(&self.context().call, Mode::Job).await?;
+        let mut exec = self.request_for(&command, Mode::Job).await?;
         exec.screen = Some(JobScreen { title: title.into(), rows, columns });
         let mut exchange = self.exchange(Request::Exec(exec.clone()), &command.script).await?;
         let job = exchange.job(Some(STALL_TIMEOUT)).await?;

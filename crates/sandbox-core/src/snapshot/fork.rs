@@ -15,6 +15,7 @@ use super::store;
 use crate::context::Context;
 use crate::lifecycle::open::IfAbsent;
 use crate::network::{gate, rule_store};
+use crate::session::opening;
 use crate::stack::boxed;
 use crate::state::lock::TaskLock;
 use crate::state::locked_task::LockedTask;
@@ -34,6 +35,19 @@ pub async fn fork(
     let rules = gate::rules_for_fork(source).await?;
     let identity = Identity { task, ..source.identity.clone() };
     let context = &Context { identity, choices: restore.choices.clone(), ..source.clone() };
+    let mut notices = boxed(|| create_or_replace(context, restore, rules, force)).await?;
+    let remembered = records::load_state(source)?.remembered;
+    records::update_state(context, |state| state.remembered = remembered.clone());
+    notices.extend(boxed(|| opening::after_restore(context)).await);
+    Ok(notices)
+}
+
+async fn create_or_replace(
+    context: &Context,
+    restore: &Restore,
+    rules: Option<StoredRules>,
+    force: bool,
+) -> Result<Vec<Notice>> {
     let (task, _) = boxed(|| lock_recovered_task(context)).await?;
     if !exists(context, &task).await? {
         return boxed(|| create_task(context, restore, rules, task)).await;

@@ -17,6 +17,7 @@ use super::{fork, store};
 use crate::context::Context;
 use crate::lifecycle::open::IfAbsent;
 use crate::logging::logged;
+use crate::session::opening;
 use crate::stack::boxed;
 use crate::state::records;
 
@@ -184,8 +185,11 @@ impl Snapshots {
         };
         let rolled_back = Box::pin(roll_back).await;
         let left_out = contents::left_out(&session.attachment.record.metadata);
-        let notices = session.close().await;
-        rolled_back.map(|()| context.call.word(notices.into_iter().chain(left_out)))
+        let mut notices = session.close().await;
+        rolled_back?;
+        notices.extend(left_out);
+        notices.extend(boxed(|| opening::after_restore(&context)).await);
+        Ok(context.call.word(notices))
     }
 
     async fn fork_tasks(

@@ -14,33 +14,30 @@ use crate::session::sandbox::Sandbox;
 use crate::stack::boxed;
 use crate::state::records;
 
-/// Opens a sandbox, and syncs its copy if the call itself names the directory.
-pub async fn open_and_sync(context: Context) -> Result<Sandbox> {
-    let gives_a_copy =
-        context.choices.given.copy_cwd.as_ref().is_some_and(|copy| copy.dir().is_some());
-    let sandbox = Sandbox::open(context, IfAbsent::Create).await?;
+/// Syncs the sandbox's copy if the call itself names the directory.
+pub async fn sync_if_named(sandbox: &Sandbox) -> Result<()> {
+    let given = &sandbox.context().choices.given;
+    if given.copy_cwd.as_ref().is_none_or(|copy| copy.dir().is_none()) {
+        return Ok(());
+    }
+    sync_if_possible(sandbox).await
+}
+
+/// Syncs the sandbox's copy, if it has one that this opening has not just made.
+pub async fn sync_if_possible(sandbox: &Sandbox) -> Result<()> {
     let attachment = sandbox.current().await;
-    if !gives_a_copy
-        || attachment.has_fresh_copy
-        || provide::is_without_marker(sandbox.context(), &attachment)?
-    {
-        return Ok(sandbox);
+    if attachment.has_fresh_copy || provide::is_without_marker(sandbox.context(), &attachment)? {
+        return Ok(());
     }
     match sandbox.changes().sync().await {
         Err(error) if error == outdated_guest(&attachment.record.metadata) => {
             let message = format!("your later changes were not synced, since {error}");
-            sandbox
-                .notice_queue()
-                .add([Notice::new(NoticeKind::Skipped, message).with_hint(error.remedy())]);
+            let notice = Notice::new(NoticeKind::Skipped, message).with_hint(error.remedy());
+            sandbox.notice_queue().add([notice]);
+            Ok(())
         }
-        Err(error) => {
-            // It is the sync's failure that the caller must hear of.
-            let _ = sandbox.close().await;
-            return Err(error);
-        }
-        Ok(_) => {}
+        synced => synced.map(drop),
     }
-    Ok(sandbox)
 }
 
 /// Opens the task's sandbox or, if that was removed, a private one on the workspace that it left.

@@ -10,11 +10,13 @@ use super::units::{ByteSize, TimeSpan};
 use super::value::Value;
 use crate::mounts::volumes::{ReadOnlyMount, Volume, VolumeSource};
 use crate::network::secret_commands::SecretCommand;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// The lowest pid limit. With fewer, a sandbox cannot start a shell.
 const MIN_PIDS: u32 = 16;
 const MAX_PIDS: u32 = 1 << 22;
+/// The most bytes of `setup`, and of `on_start`. They are stored in labels.
+const MAX_SCRIPTS: usize = 16 << 10;
 
 /// A value, and the host's directories that it may refer to.
 pub struct Input<'a> {
@@ -28,6 +30,19 @@ pub struct Input<'a> {
 impl Input<'_> {
     pub(super) fn texts(&self) -> Result<Vec<String>> {
         self.each(|entry| entry.text().map(String::from))
+    }
+
+    pub(super) fn script(&self) -> Result<String> {
+        check_scripts(vec![self.value.text()?.into()]).map(|scripts| scripts.concat())
+    }
+
+    pub(super) fn scripts(&self) -> Result<Vec<String>> {
+        let scripts = match self.value {
+            // A command may start with `[` or `{`, and be no JSON.
+            Value::Loose(script) if self.value.structured().is_err() => vec![script.clone()],
+            _ => self.texts()?,
+        };
+        check_scripts(scripts)
     }
 
     pub(super) fn pairs(&self) -> Result<BTreeMap<String, String>> {
@@ -185,6 +200,16 @@ impl Input<'_> {
             relabel: None,
         })
     }
+}
+
+/// Leaves out blank scripts, and gives the others the line ends that a shell takes.
+fn check_scripts(mut scripts: Vec<String>) -> Result<Vec<String>> {
+    if scripts.iter().map(String::len).sum::<usize>() > MAX_SCRIPTS {
+        let hint = "put it in a file of the project's, and run that";
+        return Err(Error::new(ErrorKind::LimitExceeded, "it is over 16 KiB long", hint));
+    }
+    scripts.retain(|script| !script.trim().is_empty());
+    Ok(scripts.iter().map(|script| script.replace("\r\n", "\n")).collect())
 }
 
 fn scalar(value: &Value) -> Result<String> {

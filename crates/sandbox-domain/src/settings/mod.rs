@@ -13,6 +13,7 @@ pub mod hermes;
 pub mod hermes_cache;
 mod input;
 pub mod misplaced;
+pub mod remembered;
 mod row;
 pub mod samples;
 mod show;

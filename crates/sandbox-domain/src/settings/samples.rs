@@ -43,7 +43,7 @@ impl Sample {
         let Some(setting) = Setting::named(key) else { return SampleVerdict::Applies };
         let applies = match (key, setting.row.topic) {
             ("secrets", _) if !is_nothing(value) => return SampleVerdict::WithheldAndOffline,
-            ("secrets" | "secret_commands" | "extra_args", _) => false,
+            ("secrets" | "secret_commands" | "extra_args" | "setup" | "on_start", _) => false,
             ("allow" | "network", _) if self.is_offline => false,
             ("network", _) => value.parse() != Ok(Network::Host),
             (_, Topic::Common | Topic::Files | Topic::Variables) => HARMLESS.contains(&key),

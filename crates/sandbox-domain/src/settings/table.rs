@@ -205,6 +205,10 @@ settings! {
             Row::new(Topic::Engine, Many("FLAG"), "[]", "Raw flags for the cli runtime, placed last; they can undo any hardening").hermes("docker_extra_args").tags(&[Sensitive]);
         allow_unenforced: bool = false, |i| i.value.bool(),
             Row::new(Topic::Limits, Switch, "false", "Run although a given CPU, memory or pid limit cannot be enforced").tags(&[NeverDrift]);
+        setup: String = String::new(), |i| i.script(),
+            Row::new(Topic::Lifecycle, One("SCRIPT"), "none", "A script that runs once in each new sandbox, after the copy and before any command");
+        on_start: Vec<String> = Vec::new(), |i| i.scripts(),
+            Row::new(Topic::Lifecycle, Many("COMMAND"), "[]", "Commands that run as jobs after every start, fork and rollback, such as a database");
         idle_timeout: TimeSpan = TimeSpan::seconds(30 * 60), |i| i.value.parse(),
             Row::new(Topic::Lifecycle, One("DURATION"), "30m", "Stop after this long with no command and no process; 0 is never");
         max_lifetime: TimeSpan = TimeSpan(0), |i| i.value.parse(),

@@ -6,6 +6,7 @@ use super::identity::digest;
 use super::versioned;
 use crate::lifecycle::losses::SeenBoot;
 use crate::repository::mounted::MountWatch;
+use crate::settings::remembered::Remembered;
 use crate::{Notice, NoticeKind, Result};
 
 pub const STATE_FORMAT: u32 = 1;
@@ -30,6 +31,11 @@ pub struct TaskState {
     pub seen: Option<SeenBoot>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub watch: Option<MountWatch>,
+    #[serde(skip_serializing_if = "Remembered::is_empty")]
+    pub remembered: Remembered,
+    /// The incarnation in which `setup` has failed, and not succeeded since.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub setup_failed_in: Option<String>,
     /// The sessions that have run a command.
     sessions: Vec<SessionId>,
     #[serde(rename = "due")]

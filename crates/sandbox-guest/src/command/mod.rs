@@ -3,6 +3,7 @@
 pub mod exec;
 pub mod late_output;
 pub mod login;
+pub mod preparation;
 pub mod profile;
 pub mod run;
 pub mod terminal;

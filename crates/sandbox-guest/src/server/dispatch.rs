@@ -111,6 +111,9 @@ pub async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
         Request::JobKill { id } => jobs::requests::wait(&guest, &id, true, &channel.sender).await,
         Request::Connect { port } => return forward::serve(&guest, port, channel).await,
         Request::Gate => return network::gate::serve(&guest, link, channel).await,
+        Request::Prepare { setup, is_lost_at_stop, waits } => {
+            guest.preparation.serve(setup, is_lost_at_stop, waits, &mut channel).await
+        }
         Request::Note { finding } => {
             guest.network.refusals.keep(finding);
             Ok(Reply::Done)

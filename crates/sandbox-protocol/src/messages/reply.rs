@@ -35,6 +35,11 @@ pub enum Reply {
     Login {
         login: String,
     },
+    /// What is left to do, in answer to [`Request::Prepare`](crate::Request::Prepare).
+    Due {
+        setup: bool,
+        on_start: bool,
+    },
     Admitted,
     /// Nothing of the request was done, so it may be sent again.
     Frozen,

@@ -60,6 +60,15 @@ pub enum Request {
     Connect {
         port: u16,
     },
+    /// Asks what is left to do of `setup` and `on_start`. Other callers wait until the channel closes.
+    Prepare {
+        /// A digest of the script `setup`.
+        setup: String,
+        /// Whether a stop undoes that script's work.
+        is_lost_at_stop: bool,
+        /// Without this, a caller that would have to wait is told that only the script is due.
+        waits: bool,
+    },
     /// Asks whether any process runs, and which file is at each path.
     Survey {
         paths: Vec<String>,
@@ -265,6 +274,10 @@ pub enum Input {
         rows: u16,
         columns: u16,
     },
+    /// After [`Request::Prepare`]: the script `setup` has succeeded.
+    SetUp,
+    /// After that request: the jobs of `on_start` have been started.
+    Started,
     #[serde(other)]
     Unknown,
 }

@@ -6,20 +6,28 @@ use std::path::{Path, PathBuf};
 use sandbox_domain::mounts::host_paths::{PathLookup, PathTrace};
 use sandbox_domain::network::requested_rules::RequestedRules;
 use sandbox_domain::network::stored_rules;
+use sandbox_domain::ports::Documents;
 use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::settings::environment::Variables;
-use sandbox_domain::settings::{Choices, Options, SETTINGS, Value, misplaced};
-use sandbox_domain::state::identity::Name;
+use sandbox_domain::settings::remembered::Remembered;
+use sandbox_domain::settings::{Choices, Draft, Options, SETTINGS, Value, misplaced};
+use sandbox_domain::state::identity::{Identity, Name};
+use sandbox_domain::state::task_state::TaskState;
 use sandbox_domain::{Error, Notice, Result};
 
 use super::hermes::Hermes;
 use super::layers::{SettingEntry, SettingSource, layer, variable};
 use super::paths::{PathResolver, check_traces};
 use super::{SandboxKind, Settings, toml_file};
-use crate::host::{LocalHost, default_state_dir, trace_path};
+use crate::host::{LocalHost, default_state_dir, trace_path, uid};
 
 /// What all the sources say together.
 pub(super) struct LoadedSettings {
+    pub identity: Identity,
+    /// `state_dir` as it was written.
+    pub state_dir: PathBuf,
+    pub host: LocalHost,
+    pub to_remember: Option<Remembered>,
     pub choices: Choices,
     pub options: Options,
     pub rules: RequestedRules,
@@ -73,6 +81,32 @@ impl Settings {
         if private && kind == SandboxKind::LongLived {
             draft.given.persistent.get_or_insert(true);
         }
+        let state_dir =
+            draft.state_dir.clone().map_or_else(|| default_state_dir(resolver.caller), Ok)?;
+        let host = LocalHost::at(&state_dir)?;
+        let identity = self.identity(&draft, &host, resolver.caller)?;
+        let last_entry = |key: &str| entries.iter().rfind(|entry| entry.key == key);
+        let is_from_file =
+            |key: &str| last_entry(key).is_some_and(|entry| entry.source == SettingSource::File);
+        // Hermes names the variables of each command itself.
+        let mut to_remember = None;
+        if !private && hermes.is_none() && !self.is_sample {
+            let file_of = |key: &str| named.clone().filter(|_| is_from_file(key));
+            to_remember =
+                Some(Remembered::given(&mut draft, file_of, toml_file::can_be_read_again));
+            // A state that cannot be read is reported by what needs the rest of it.
+            let state = host
+                .load_state(&identity.name())
+                .ok()
+                .flatten()
+                .filter(|_| self.substitute.is_none());
+            if let Some(Ok(Some(state))) = state.map(|bytes| TaskState::decode(&bytes)) {
+                state
+                    .remembered
+                    .apart_from(named.as_deref())
+                    .fill_in(&mut draft, toml_file::can_be_read_again);
+            }
+        }
         let (given, options) = draft.finish();
         let mut choices = Choices { given, file: named, ..choices };
         let mut rules = stored_rules::reconcile_with_network(options.asked(), &mut choices)?;
@@ -80,10 +114,7 @@ impl Settings {
             choices.implied.remove("network");
         }
         if let Some(file) = file.clone().filter(|file| toml_file::can_be_read_again(file)) {
-            let last_entry = |key: &str| entries.iter().rfind(|entry| entry.key == key);
-            rules = rules.with_file_rules(file, |key| {
-                last_entry(key).is_some_and(|entry| entry.source == SettingSource::File)
-            });
+            rules = rules.with_file_rules(file, is_from_file);
         }
         if let Some(key) = rules.needs_the_gate().filter(|_| !cfg!(feature = "gate")) {
             let message = format!("`{key}` needs the gate, which this build lacks");
@@ -92,7 +123,20 @@ impl Settings {
         if let Some(hermes) = &hermes {
             hermes.check_proxy(&rules)?;
         }
-        Ok(LoadedSettings { choices, rules, options, private, file, hermes, withheld, files_read })
+        Ok(LoadedSettings {
+            identity,
+            state_dir,
+            host,
+            to_remember,
+            choices,
+            rules,
+            options,
+            private,
+            file,
+            hermes,
+            withheld,
+            files_read,
+        })
     }
 
     /// The settings file's path, and the same again if it is to be read: the usual file need not exist.
@@ -178,8 +222,17 @@ impl Settings {
         names.filter_map(near_miss).collect()
     }
 
+    fn identity(&self, draft: &Draft, host: &LocalHost, caller: &Caller) -> Result<Identity> {
+        Ok(Identity {
+            owner: Identity::local_owner(Some(uid()), &host.state_dir),
+            task: self.name("task", self.task.as_deref(), caller)?,
+            profile: self.name("profile", self.profile.as_deref(), caller)?,
+            namespace: draft.label_namespace.clone().unwrap_or_default(),
+        })
+    }
+
     /// The name of the task or the profile: `given`, or else `SANDBOX_TASK` or `SANDBOX_PROFILE`, or else the default.
-    pub(super) fn name(&self, what: &str, given: Option<&str>, caller: &Caller) -> Result<Name> {
+    fn name(&self, what: &str, given: Option<&str>, caller: &Caller) -> Result<Name> {
         let mut name = given.map(String::from);
         if name.is_none() && self.reads_environment {
             name = variable(caller, &format!("SANDBOX_{}", what.to_ascii_uppercase()))?;

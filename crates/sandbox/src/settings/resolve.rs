@@ -7,7 +7,6 @@ use sandbox_domain::Result;
 use sandbox_domain::diagnostics::hint;
 use sandbox_domain::mounts::layout::ProtectedPaths;
 use sandbox_domain::settings::environment::{Forwarding, Variables};
-use sandbox_domain::state::identity::Identity;
 
 use super::env_file::EnvFile;
 use super::load::LoadedSettings;
@@ -17,7 +16,7 @@ use super::{SandboxKind, Settings, pipes, toml_file};
 use crate::Manager;
 use crate::background::job::Helper;
 use crate::engines::Adapters;
-use crate::host::{LocalHost, default_state_dir, uid};
+use crate::host::LocalHost;
 use crate::relay::LocalRelay;
 
 /// A task that is ready to be opened, and what it takes to start the reaper afterwards.
@@ -36,17 +35,21 @@ impl Settings {
         self.error.clone().map_or(Ok(()), Err)?;
         let caller = Arc::new(crate::caller::capture());
         let resolver = PathResolver::new(&caller);
-        let LoadedSettings { choices, options, rules, private, file, hermes, withheld, files_read } =
-            self.load(kind, &resolver)?;
-        let state_dir = options.state_dir.map_or_else(|| default_state_dir(&caller), Ok)?;
-        let host = LocalHost::at(&state_dir)?;
+        let LoadedSettings {
+            identity,
+            state_dir,
+            host,
+            to_remember,
+            choices,
+            options,
+            rules,
+            private,
+            file,
+            hermes,
+            withheld,
+            files_read,
+        } = self.load(kind, &resolver)?;
         check_traces(files_read.into_iter().chain(self.files_read.clone()), &host)?;
-        let identity = Identity {
-            owner: Identity::local_owner(Some(uid()), &host.state_dir),
-            task: self.name("task", self.task.as_deref(), &caller)?,
-            profile: self.name("profile", self.profile.as_deref(), &caller)?,
-            namespace: options.label_namespace,
-        };
 
         let env_file = options.env_file.map(|path| EnvFile { path, lenient: false });
         let mut secrets = Secrets {
@@ -85,6 +88,8 @@ impl Settings {
         let call = Call {
             private,
             recreate: self.recreate,
+            is_helper: false,
+            to_remember,
             from: self.from.clone(),
             git_left_by: None,
             pull: options.pull,
