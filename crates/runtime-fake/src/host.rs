@@ -257,6 +257,14 @@ impl HostPaths for Fake {
         None
     }
 
+    fn program_start(&self, _: &Path) -> Option<Vec<u8>> {
+        None
+    }
+
+    fn names_in(&self, _: &Path) -> Vec<String> {
+        Vec::new()
+    }
+
     fn write_small(&self, _: &SafePath, _: &[u8]) -> Result<()> {
         Ok(())
     }

@@ -58,7 +58,7 @@ fn unedited(etc: &Path, path: &Path, checksum: &str) -> Option<(Vec<u8>, u32)> {
     let content = (is_public && found.is_file() && found.len() <= MAX_FILE)
         .then(|| fs::read(etc.join(path)))?
         .ok()?;
-    (sandbox_fs::hex(&Md5::digest(&content)) == checksum).then_some((content, found.mode() & 0o755))
+    (sandbox_fs::hex(Md5::digest(&content)) == checksum).then_some((content, found.mode() & 0o755))
 }
 
 /// Changes `files` in place, since running sandboxes have it mounted.

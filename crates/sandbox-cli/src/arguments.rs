@@ -59,6 +59,7 @@ fn complete(action: &mut Action, words: &[OsString], matches: &ArgMatches) -> Re
             options.after_dashes = before == "--";
             options.timeout = timeout_flag()?;
         }
+        Action::Agent(options) => options.timeout = timeout_flag()?,
         Action::Net(action) => action.take_flags(matches),
         Action::Job(JobAction::Wait { timeout, .. }) => *timeout = timeout_flag()?,
         _ => {}

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches, Args};
 use sandbox::Settings;
-use sandbox::internal::{SETTINGS, Setting, Shape, Topic, for_shell, with_wording};
+use sandbox::internal::{SETTINGS, Setting, Shape, Topic, for_shell, with_bindings, with_wording};
 
 use crate::console::Console;
 
@@ -13,7 +13,7 @@ const COMMON: &str = "Common options";
 #[derive(Args)]
 #[command(about = None, long_about = None, next_help_heading = COMMON)]
 pub struct Common {
-    /// The task, which has one sandbox [env: SANDBOX_TASK] [default: default]
+    /// The task, which has one sandbox [env: SANDBOX_TASK] [default: the one that `agent` bound to this directory, or else default]
     #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
     pub task: Vec<String>,
     /// The profile, which keeps sets of tasks apart [env: SANDBOX_PROFILE] [default: default]
@@ -115,5 +115,5 @@ pub fn settings(mut common: Common, matches: &ArgMatches, console: &Console) -> 
             _ => settings.set_list(key, values),
         };
     }
-    with_wording(settings, for_shell)
+    with_wording(with_bindings(settings), for_shell)
 }

@@ -46,6 +46,8 @@ pub struct Call {
     pub look_up: Arc<dyn Fn(BTreeSet<EnvName>) -> Lookup + Send + Sync>,
     /// What the call gives of the settings that a task remembers. `None` if it is to change nothing of those.
     pub to_remember: Option<Remembered>,
+    /// The names of the caller's programs that a new sandbox gets, beside those that its predecessor had.
+    pub programs: Vec<String>,
     /// The network rules that the call asks for.
     pub rules: RequestedRules,
     /// The settings file that the call reads, or would if that existed.
@@ -81,6 +83,7 @@ impl Default for Call {
             recreate: false,
             is_helper: false,
             to_remember: None,
+            programs: Vec::new(),
             from: None,
             git_left_by: None,
             pull: Pull::Never,

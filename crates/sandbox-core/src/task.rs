@@ -52,6 +52,11 @@ impl Task {
         logged!(self.0, "open", boxed(|| opening::ready(self.0))).await
     }
 
+    /// As `open`, but it syncs nothing, and leaves `setup` and `on_start` to the first command.
+    pub async fn open_unprepared(self) -> Result<Sandbox> {
+        logged!(self.0, "open", boxed(|| opening::unprepared(self.0))).await
+    }
+
     /// Opens the task only if it has or had a sandbox. Otherwise it is `not_found`.
     pub async fn open_existing(self) -> Result<Sandbox> {
         logged!(

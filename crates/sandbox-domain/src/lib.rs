@@ -20,6 +20,7 @@
 //! - [`diagnostics`]: errors, notices and hints.
 //! - [`ports`]: the traits through which the core reaches engines and the host.
 
+pub mod agent;
 pub mod diagnostics;
 pub mod lifecycle;
 pub mod mounts;

@@ -21,6 +21,8 @@
 //! [`runtime`] is for writing another. [`tools`] has a file reader, an editor and a job reader to offer to a model.
 #![warn(missing_docs)]
 
+#[cfg(all(feature = "frontend", feature = "gate"))]
+mod agent;
 mod background;
 mod caller;
 mod doctor;
@@ -72,14 +74,16 @@ pub mod internal {
     pub use sandbox_domain::settings::units::{ByteSize, TimeSpan};
     pub use sandbox_domain::settings::{SETTINGS, Scope, Setting, Shape, Topic};
 
+    #[cfg(all(feature = "frontend", feature = "gate"))]
+    pub use crate::agent::{AgentChoice, Launch, Run, Summary};
     pub use crate::background::job::BACKGROUND_ARGUMENT;
     pub use crate::background::run::run_background_job;
     pub use crate::caller::with_present_variables;
     #[cfg(feature = "frontend")]
     pub use crate::frontend::*;
     pub use crate::settings::{
-        for_sample, read_script, with_default, with_gate_command, with_helper, with_value,
-        with_wording,
+        for_sample, read_script, with_bindings, with_default, with_gate_command, with_helper,
+        with_value, with_wording,
     };
     pub use crate::summary::{TaskSummary, summary};
     pub use crate::tools::output::clip;

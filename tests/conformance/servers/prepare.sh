@@ -5,6 +5,7 @@ new=(openssl req -x509 -days 2 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-25
 "${new[@]}" -subj /CN=authority -addext keyUsage=keyCertSign -keyout authority.key -out authority.pem
 "${new[@]}" -subj /CN=server -CA authority.pem -CAkey authority.key -addext basicConstraints=CA:false \
   -addext 'subjectAltName=DNS:web.test,DNS:api.test,DNS:other.test,DNS:*.wild.test' -keyout server.key -out server.pem
+"${new[@]}" -subj /CN=own.test -keyout self-signed.key -out self-signed.pem
 
 mkdir demo-1.dist-info
 echo 'print("installed")' >demo.py

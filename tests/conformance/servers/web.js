@@ -7,6 +7,7 @@ const http = require('http');
 const http2 = require('http2');
 const net = require('net');
 const zlib = require('zlib');
+const answerAsModel = require('./model.js');
 
 const pause = (ms) => new Promise((done) => setTimeout(done, ms));
 const note = (fields) => fs.appendFileSync('requests', JSON.stringify(fields) + '\n');
@@ -30,8 +31,10 @@ async function answer(request, response) {
   const url = new URL(request.url, 'http://any');
   if (url.pathname.startsWith('/repo.git/')) return git(request, response, url);
   let body = '';
+  request.setEncoding('utf8');
   for await (const piece of request) body += piece;
   note({ version: request.httpVersion, url: request.url, headers: request.headers, body });
+  if (answerAsModel(url.pathname, request, body, response)) return;
   const said = request.headers.authorization || 'nothing';
   const login = said.startsWith('Basic ') ? Buffer.from(said.slice(6), 'base64') : '';
   switch (url.pathname) {
@@ -72,6 +75,15 @@ async function answer(request, response) {
     case '/away':
       response.writeHead(302, { location: 'https://other.test/echo' });
       return response.end();
+    case '/guarded':
+      response.statusCode = said === `Bearer ${fs.readFileSync('password')}` ? 200 : 401;
+      return response.end(`${response.statusCode}\n`);
+    case '/goaway':
+      response.write('first\n');
+      return request.stream.session.goaway();
+    case '/headers':
+      for (let number = 0; number < 120; number++) response.setHeader(`x-${number}`, 'x'.repeat(200));
+      return response.end(`${Object.keys(request.headers).length}`);
     case '/large':
       return response.end(Buffer.alloc(64 << 20, 'x'));
     case '/simple/demo/':
@@ -119,9 +131,16 @@ function websocket(request, socket) {
 
 const keys = { key: fs.readFileSync('server.key'), cert: fs.readFileSync('server.pem'), allowHTTP1: true };
 const serve = (request, response) => answer(request, response).catch(() => {});
+const expect = (request, response) => {
+  if (request.url === '/too-large') return response.writeHead(413).end();
+  response.writeContinue();
+  serve(request, response);
+};
+const selfSigned = { key: fs.readFileSync('self-signed.key'), cert: fs.readFileSync('self-signed.pem'), allowHTTP1: true };
 const servers = {
-  https: http2.createSecureServer(keys, serve).on('upgrade', websocket),
-  http: http.createServer(serve),
+  https: http2.createSecureServer(keys, serve).on('upgrade', websocket).on('checkContinue', expect),
+  selfSigned: http2.createSecureServer(selfSigned, serve),
+  http: http.createServer(serve).on('checkContinue', expect),
   // Whatever it is asked for, it leads to the server above.
   proxy: http.createServer(serve).on('connect', (request, client) => {
     note({ tunnel: request.url, headers: request.headers });

@@ -59,17 +59,8 @@ impl ShellOptions {
         }
     }
 
-    pub fn apply_to(&self, mut command: Command) -> Result<Command> {
-        for variable in &self.env {
-            let error = || {
-                Error::invalid(
-                    "--env takes NAME=VALUE, and one has no `=`",
-                    "to pass on one of your own variables, use --forward-env NAME",
-                )
-            };
-            let (name, value) = variable.split_once('=').ok_or_else(error)?;
-            command = command.env(name, value);
-        }
+    pub fn apply_to(&self, command: Command) -> Result<Command> {
+        let mut command = with_variables(command, &self.env)?;
         if let Some(dir) = &self.workdir {
             command = command.workdir(dir);
         }
@@ -81,6 +72,21 @@ impl ShellOptions {
         }
         command.check().map(|()| command.fresh(self.fresh))
     }
+}
+
+/// Gives `command` the variables of `--env`.
+pub fn with_variables(mut command: Command, variables: &[String]) -> Result<Command> {
+    for variable in variables {
+        let error = || {
+            Error::invalid(
+                "--env takes NAME=VALUE, and one has no `=`",
+                "to pass on one of your own variables, use --forward-env NAME",
+            )
+        };
+        let (name, value) = variable.split_once('=').ok_or_else(error)?;
+        command = command.env(name, value);
+    }
+    Ok(command)
 }
 
 #[derive(Args)]
@@ -167,7 +173,16 @@ pub async fn run(
             return Ok(report_ending(ending, console));
         }
         if !options.detach {
-            return foreground(sandbox, command, &options, signals, console).await;
+            let collects = console.json || options.max_output.is_some();
+            let capture = Capture { passes_stdin: options.stdin, collects };
+            let (output, code) = foreground(sandbox, command, capture, signals, console).await?;
+            if let Some(mut output) = output {
+                if output.outcome() != Outcome::Cancelled {
+                    output.add_notices(sandbox.changes().lost_at_close().await);
+                }
+                print_output(&output, console);
+            }
+            return Ok(code);
         }
         if sandbox.is_private() {
             return Err(no_job());
@@ -219,25 +234,39 @@ fn read_script(file: &Path, settings: &mut Settings) -> Result<Vec<u8>> {
     Ok(script)
 }
 
-/// Runs `command` to its end, and gives its exit code. A signal cancels it.
-async fn foreground(
+/// What becomes of a command's streams.
+pub struct Capture {
+    pub passes_stdin: bool,
+    /// Whether its output goes into the result, and is not passed on as it comes.
+    pub collects: bool,
+}
+
+/// Runs `command` to its end, and gives its result, if that was waited for, and our exit code. A signal cancels it.
+pub async fn foreground(
     sandbox: &Sandbox,
     command: Command,
-    options: &ExecOptions,
+    capture: Capture,
     signals: &mut Signals,
     console: &Console,
-) -> Result<u8> {
+) -> Result<(Option<Output>, u8)> {
     if !console.json {
         console.notices(&sandbox.take_notices());
     }
-    let process = sandbox.spawn(command).await?;
+    // A start may run `setup` first, which can take long.
+    let process = tokio::select! {
+        process = sandbox.spawn(command) => process?,
+        code = signals.next() => return Ok((None, code)),
+    };
     let control = process.control();
-    if options.stdin {
+    if capture.passes_stdin {
         tokio::spawn(stdio::forward_stdin(control.clone()));
     }
-    let collect = console.json || options.max_output.is_some();
     let mut running = std::pin::pin!(async {
-        if collect { process.collect().await.map(Some) } else { stream(process, console).await }
+        if capture.collects {
+            process.collect().await.map(Some)
+        } else {
+            stream(process, console).await
+        }
     });
     let (output, signalled) = tokio::select! {
         output = &mut running => (output, None),
@@ -245,23 +274,18 @@ async fn foreground(
             control.cancel();
             tokio::select! {
                 output = running => (output, Some(code)),
-                _ = signals.next() => return Ok(code),
-                () = tokio::time::sleep(CANCEL_TIMEOUT) => return Ok(code),
+                _ = signals.next() => return Ok((None, code)),
+                () = tokio::time::sleep(CANCEL_TIMEOUT) => return Ok((None, code)),
             }
         }
     };
-    let Some(mut output) = output? else {
-        return Ok(READER_GONE);
-    };
-    if signalled.is_none() {
-        output.add_notices(sandbox.changes().lost_at_close().await);
-    }
-    print_output(&output, console);
-    Ok(signalled.unwrap_or(output.exit_code()))
+    let Some(output) = output? else { return Ok((None, READER_GONE)) };
+    let code = signalled.unwrap_or(output.exit_code());
+    Ok((Some(output), code))
 }
 
 /// Passes output on as it comes. `None` if its reader went away.
-pub async fn stream(mut process: Process, console: &Console) -> Result<Option<Output>> {
+async fn stream(mut process: Process, console: &Console) -> Result<Option<Output>> {
     loop {
         let written = match process.next().await? {
             Event::Stdout(bytes) => stdio::write(stdout(), bytes).await,

@@ -1,6 +1,7 @@
 //! The commands: what each takes, and which function runs it. A doc comment on one of these is its `--help`.
 
 mod admin;
+mod agent;
 mod changes;
 mod exec;
 mod files;
@@ -16,6 +17,7 @@ mod snapshots;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use agent::AgentOptions;
 use changes::{ApplyOptions, DiffOptions};
 use clap::Subcommand;
 use exec::{ById, ExecOptions, SandboxChoice, ShellOptions};
@@ -33,6 +35,13 @@ use crate::flags;
 
 #[derive(Subcommand)]
 pub enum Action {
+    /// Run a coding agent inside, with approvals off, on a copy of this repository
+    Agent(AgentOptions),
+    /// Return to an agent's terminal; Ctrl-\ detaches
+    Attach {
+        /// The job, as `job ls` lists it [default: the last one that runs]
+        id: Option<String>,
+    },
     /// Run a command in the task's long-lived sandbox, creating or waking it
     Exec(ExecOptions),
     /// Run a command in a private sandbox that is gone afterwards
@@ -206,6 +215,8 @@ pub fn command(only: Option<&str>) -> clap::Command {
 /// Runs `action`, and gives the exit code.
 pub async fn run(action: Action, settings: &Settings, console: &Console) -> Result<u8> {
     match action {
+        Action::Agent(options) => Box::pin(agent::start(options, settings, console)).await,
+        Action::Attach { id } => Box::pin(agent::attach(id.as_deref(), settings, console)).await,
         Action::Exec(options) => exec::run(options, SandboxChoice::Task, settings, console).await,
         Action::Run { from, options } => {
             exec::run(options, SandboxChoice::Private { from }, settings, console).await

@@ -1,6 +1,7 @@
 //! Looking through mounted directories for repositories, and for the files that `hide` names.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -10,6 +11,7 @@ use sandbox_domain::repository::guard::is_git_dir;
 use sandbox_domain::repository::index::Index;
 use sandbox_domain::repository::mounted::{Location, MountSurvey, RootRepository, Trusted};
 use sandbox_domain::working_copy::InnerPath;
+use sandbox_domain::working_copy::incoming::{is_hidden_in_a_mount, may_hold_credentials};
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_fs::{Directory, Step, Walk};
 
@@ -28,6 +30,8 @@ struct Found {
     /// The directories that have a `.git`, or are git directories themselves.
     repositories: Vec<PathBuf>,
     hidden: Vec<(PathBuf, PathKind)>,
+    /// The files that may hold credentials, tracked or not.
+    credentials: Vec<PathBuf>,
     is_cut_short: bool,
 }
 
@@ -35,6 +39,8 @@ struct Found {
 fn look_through(top: &Path, depth: usize, dirs: &MountedDirs) -> Result<Found> {
     let hide = if dirs.with_hidden.iter().any(|dir| dir == top) { &dirs.patterns[..] } else { &[] };
     let (hide, mut found) = (Patterns::new("hide", hide)?, Found::default());
+    let included = Patterns::new("copy_include", &dirs.included)?;
+    let seeks_credentials = dirs.with_credentials.iter().any(|dir| dir == top);
     let (mut waiting, mut left) = (VecDeque::from([(top.to_owned(), 0)]), MAX_DIRS);
     while let Some((dir, level)) = waiting.pop_front() {
         if left == 0 || found.repositories.len().max(found.hidden.len()) > MAX_FOUND {
@@ -51,9 +57,11 @@ fn look_through(top: &Path, depth: usize, dirs: &MountedDirs) -> Result<Found> {
         }
         while let Ok(Some(Step::Entry(entry))) = walk.step() {
             let is_dir = entry.is_dir();
+            let is_suspect =
+                seeks_credentials && !is_dir && may_hold_credentials(entry.name.as_bytes());
             if is_bare
                 || entry.name == ".git"
-                || !(is_dir || (entry.kind.is_file() && !hide.is_empty()))
+                || !(is_dir || (entry.kind.is_file() && (is_suspect || !hide.is_empty())))
             {
                 continue;
             }
@@ -62,10 +70,14 @@ fn look_through(top: &Path, depth: usize, dirs: &MountedDirs) -> Result<Found> {
                 .strip_prefix(top)
                 .ok()
                 .and_then(|inner| InnerPath::new(inner.as_os_str().as_bytes()));
-            if !hide.is_empty() && inner.is_some_and(|inner| hide.has(&inner, is_dir)) {
+            if !hide.is_empty() && inner.as_ref().is_some_and(|inner| hide.has(inner, is_dir)) {
                 found
                     .hidden
                     .push((path, if is_dir { PathKind::Directory } else { PathKind::File }));
+            } else if is_suspect
+                && inner.is_some_and(|it| is_hidden_in_a_mount(&it) && !included.has(&it, false))
+            {
+                found.credentials.push(path);
             } else if is_dir && level < depth && path != dirs.state_dir {
                 waiting.push_back((path, level + 1));
             }
@@ -76,13 +88,14 @@ fn look_through(top: &Path, depth: usize, dirs: &MountedDirs) -> Result<Found> {
 }
 
 fn tops(dirs: &MountedDirs) -> BTreeSet<&PathBuf> {
-    dirs.protected.iter().chain(&dirs.with_hidden).collect()
+    dirs.protected.iter().chain(&dirs.with_hidden).chain(&dirs.with_credentials).collect()
 }
 
 pub fn glance(dirs: &MountedDirs) -> Result<[Vec<PathBuf>; 2]> {
     let (mut git_dirs, mut hidden) = (Vec::new(), Vec::new());
     for top in tops(dirs) {
-        hidden.extend(look_through(top, 0, dirs)?.hidden.into_iter().map(|(path, _)| path));
+        let found = look_through(top, 0, dirs)?;
+        hidden.extend(found.hidden.into_iter().map(|(path, _)| path).chain(found.credentials));
         let children =
             top.read_dir().into_iter().flatten().flatten().filter(|_| dirs.protected.contains(top));
         let children = children.filter(|child| child.file_type().is_ok_and(|kind| kind.is_dir()));
@@ -102,8 +115,12 @@ fn may_be_a_repository(entry: &Path) -> bool {
 pub fn survey(dirs: &MountedDirs, host: HostAccess<'_>) -> Result<MountSurvey> {
     let mut surveyor = Surveyor { host, survey: MountSurvey::default(), seen: BTreeSet::new() };
     for top in tops(dirs) {
-        let found = look_through(top, usize::MAX, dirs)?;
-        if found.is_cut_short && !dirs.patterns.is_empty() {
+        let mut found = look_through(top, usize::MAX, dirs)?;
+        let credentials =
+            untracked(std::mem::take(&mut found.credentials), top, &found.repositories, host);
+        found.hidden.extend(credentials.into_iter().map(|path| (path, PathKind::File)));
+        let hides = !dirs.patterns.is_empty() || dirs.with_credentials.contains(top);
+        if hides && (found.is_cut_short || found.hidden.len() > MAX_FOUND) {
             let message = format!(
                 "hide: {} has over {MAX_DIRS} directories, or over {MAX_FOUND} matches or repositories",
                 top.display()
@@ -128,6 +145,35 @@ pub fn survey(dirs: &MountedDirs, host: HostAccess<'_>) -> Result<MountSurvey> {
     }
     surveyor.survey.trusted.sort_by_key(|trusted| !trusted.is_git_dir);
     Ok(surveyor.survey)
+}
+
+/// Those of `files` that no repository at or around `top`, or among the `nested` ones, is known to track.
+fn untracked(
+    mut files: Vec<PathBuf>,
+    top: &Path,
+    nested: &[PathBuf],
+    host: HostAccess<'_>,
+) -> Vec<PathBuf> {
+    for dir in nested
+        .iter()
+        .map(PathBuf::as_path)
+        .chain((nested.first().is_none_or(|it| it != top)).then_some(top))
+    {
+        if !files.iter().any(|file| file.starts_with(dir)) {
+            continue;
+        }
+        let location = locate(host, dir, &[top]).ok().flatten().or_else(|| locate_above(host, dir));
+        let Some(Ok(repository)) = location.map(|it| repository::open(it, host)) else { continue };
+        let work_tree = repository.location.dir().to_owned();
+        let Ok(index) = read_index(&repository.git.with_timeout(READ_TIMEOUT)) else { continue };
+        let suspects = index.paths().filter(|path| {
+            path.rsplit(|byte| *byte == b'/').next().is_some_and(may_hold_credentials)
+        });
+        let tracked: BTreeSet<_> =
+            suspects.map(|path| work_tree.join(OsStr::from_bytes(path))).collect();
+        files.retain(|file| !tracked.contains(file));
+    }
+    files
 }
 
 /// The files and directories of a repository that its git runs or obeys, beside its git directories. Each has the kind that it should be.

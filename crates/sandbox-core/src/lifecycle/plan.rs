@@ -25,7 +25,7 @@ use sandbox_domain::{Error, ErrorKind, Result};
 
 use super::seed;
 use crate::context::Context;
-use crate::mounts::paths;
+use crate::mounts::{paths, tools};
 use crate::repository::protection;
 use crate::stack::boxed;
 
@@ -93,7 +93,7 @@ fn local_facts(
 ) -> Result<PlanFacts> {
     let protected = context.call.protected.clone().including_those_of(predecessor);
     Ok(PlanFacts {
-        host: host_facts(context, choices, &protected)?,
+        host: host_facts(context, choices, &protected, predecessor)?,
         protected,
         kept_defaults: predecessor.map(CreationMetadata::kept_defaults).unwrap_or_default(),
         ..PlanFacts::default()
@@ -197,6 +197,7 @@ fn host_facts(
     context: &Context,
     choices: &Choices,
     protected: &ProtectedPaths,
+    predecessor: Option<&CreationMetadata>,
 ) -> Result<HostFacts> {
     let Context { host, call, .. } = context;
     let mut traces = call.path_traces.clone();
@@ -230,6 +231,10 @@ fn host_facts(
         )?;
     }
     wanted.extend(paths_of_survey(&survey));
+    let programs =
+        call.programs.iter().chain(predecessor.into_iter().flat_map(|it| it.programs.keys()));
+    let tools = tools::find(context, programs, settings.host_tools && settings.image.is_none());
+    wanted.extend(tools.paths.iter().cloned());
     if let CwdMount::At(dir) = &settings.mount_cwd {
         let real = host.trace(dir)?.real;
         worktree = worktrees::find(&real, &read, &|path| context.resolve_path(path));
@@ -246,6 +251,7 @@ fn host_facts(
         mount_points: host.mount_points(),
         worktree,
         survey,
+        tools,
         home,
         owner_of_cwd,
     })

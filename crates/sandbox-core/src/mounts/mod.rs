@@ -2,3 +2,4 @@
 
 pub mod binds;
 pub mod paths;
+pub mod tools;

@@ -21,12 +21,16 @@ pub fn dirs_among(
 ) -> MountedDirs {
     let mut dirs = MountedDirs {
         patterns: settings.hide.clone(),
+        included: settings.copy_include.clone(),
         state_dir: context.host.state_dir().into(),
         ..Default::default()
     };
     for (dir, is_writable) in sources {
         if is_writable && settings.protect_git {
             dirs.protected.push(dir.clone());
+        }
+        if is_writable && settings.hide_credentials {
+            dirs.with_credentials.push(dir.clone());
         }
         if !settings.hide.is_empty() {
             dirs.with_hidden.push(dir);
@@ -54,7 +58,8 @@ pub fn dirs_of(
 }
 
 pub fn survey(context: &Context, dirs: &MountedDirs) -> Result<MountSurvey> {
-    if dirs.protected.is_empty() && dirs.with_hidden.is_empty() {
+    if dirs.protected.is_empty() && dirs.with_hidden.is_empty() && dirs.with_credentials.is_empty()
+    {
         return Ok(MountSurvey::default());
     }
     context.repositories.survey(dirs, context.access())
@@ -113,6 +118,7 @@ pub fn holds(
 ) -> Result<Option<bool>> {
     let dirs = MountedDirs {
         with_hidden: Vec::new(),
+        with_credentials: Vec::new(),
         patterns: Vec::new(),
         ..dirs_of(context, metadata, mounted)
     };

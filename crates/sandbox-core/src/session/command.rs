@@ -1,5 +1,7 @@
 //! What to run, and how.
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use sandbox_domain::settings::environment::{EnvName, Secret, Variables};
@@ -28,6 +30,8 @@ pub struct Command {
     pub(crate) max_output: usize,
     /// Whether it runs although `setup` and `on_start` have not.
     pub(crate) skips_preparation: bool,
+    /// Where the host's programs are now, which may not be where they were when the sandbox was made.
+    pub(crate) programs: BTreeMap<String, PathBuf>,
     piped: bool,
     fresh: bool,
     on_terminal: bool,
@@ -49,6 +53,7 @@ impl Command {
             input: None,
             max_output: MAX_OUTPUT,
             skips_preparation: false,
+            programs: BTreeMap::new(),
             piped: false,
             fresh: false,
             on_terminal: false,
@@ -117,6 +122,11 @@ impl Command {
     #[doc(hidden)]
     pub fn on_terminal(self) -> Self {
         Self { on_terminal: true, ..self }
+    }
+
+    /// The script of `other`, as this one's user and in its session.
+    pub(crate) fn with_script_of(&self, other: Self) -> Self {
+        Self { user: self.user.clone(), session: self.session.clone(), fresh: self.fresh, ..other }
     }
 
     pub(crate) fn before_preparation(self) -> Self {
@@ -196,6 +206,7 @@ impl Command {
             forwarded,
             fresh: self.fresh,
             on_terminal: self.on_terminal && mode != Mode::Foreground,
+            programs: self.programs.clone(),
             ..Exec::default()
         })
     }

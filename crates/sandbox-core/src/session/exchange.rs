@@ -108,6 +108,9 @@ impl Sandbox {
             if matches!(exec.mode, Mode::Terminal { .. }) {
                 exec.prompt = readable(attachment.record.metadata.task.as_str());
             }
+            let programs = &attachment.record.metadata.programs;
+            exec.programs =
+                programs.clone().into_iter().chain(std::mem::take(&mut exec.programs)).collect();
             if exec.fresh {
                 let metadata = &attachment.record.metadata;
                 exec.login = boxed(|| login_of_image(self.context(), metadata)).await?;

@@ -1,5 +1,6 @@
 //! What is done in an open sandbox: commands, files, jobs and ports. Start at `sandbox`.
 
+mod agent;
 pub mod command;
 pub mod exchange;
 pub mod files;

@@ -189,6 +189,11 @@ impl Output {
     pub fn add_notices(&mut self, notices: impl IntoIterator<Item = Notice>) {
         self.notices.extend(notices);
     }
+
+    #[doc(hidden)]
+    pub fn retain_notices(&mut self, is_kept: impl Fn(&Notice) -> bool) {
+        self.notices.retain(is_kept);
+    }
 }
 
 impl Serialize for Output {

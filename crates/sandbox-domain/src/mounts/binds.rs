@@ -20,6 +20,8 @@ pub enum BindRole {
     ReadOnly,
     /// Read-only, and a sandbox can start without it.
     Optional,
+    /// As `Optional`, for a program or a toolchain of the host's. An update on the host holds up no command.
+    Tool,
     /// One of the task's durable directories: its home or its workspace.
     Durable,
     /// It holds a directory in place for `protect_git` or `hide`. In format 1 it may also be a repository's hooks or config.
@@ -68,6 +70,10 @@ impl Bind {
             && self.kind != Some(PathKind::File)
     }
 
+    fn is_optional(&self) -> bool {
+        matches!(self.role, BindRole::Optional | BindRole::Tool)
+    }
+
     /// Whether it covers files of the user's, for `hide` or as an env file.
     pub fn hides_users_files(&self) -> bool {
         self.hidden && (self.role == BindRole::Hidden || self.kind == Some(PathKind::File))
@@ -97,7 +103,7 @@ impl Bind {
     /// Each start points it at the source or at something empty.
     pub fn optional_link(&self, state_dir: &Path) -> Option<PathBuf> {
         let name = digest(&[b"optional", self.real.as_os_str().as_encoded_bytes()]);
-        (self.role == BindRole::Optional).then(|| state_dir.join("links").join(name))
+        self.is_optional().then(|| state_dir.join("links").join(name))
     }
 
     /// Decides what a start does, given where the path leads `now`. An error stops the start, and changes nothing else.
@@ -121,18 +127,23 @@ impl Bind {
             _ => {}
         }
         let safe = match now.safe_path(PathUse::Mount, state_dir) {
-            Err(error) if self.role == BindRole::Optional => return without(error.message()),
+            Err(error) if self.is_optional() => return without(error.message()),
             Err(_) if self.is_protective() => {
                 return refuse("now leads through a link".into(), "change it back");
             }
             safe => safe?,
         };
         match (now.kind(), self.kind) {
-            (None, _) if self.role == BindRole::Optional => without(&format!("{named} is missing")),
+            (None, _) if self.is_optional() => without(&format!("{named} is missing")),
             (None, _)
                 if self.is_protective() && self.kind.is_some() && safe.as_path() == self.real =>
             {
                 Ok(BindAction::MakeEmpty)
+            }
+            _ if self.role == BindRole::Tool
+                && (now.kind(), safe.as_path()) != (self.kind, &self.real) =>
+            {
+                without(&format!("{named} is something else now"))
             }
             (None, _) => refuse("is missing".into(), "put it back"),
             (_, Some(_)) if safe.as_path() != self.real => {
@@ -165,6 +176,7 @@ impl MountedBind {
     /// Whether the mount is still current. `now` is the file that its path leads to today.
     pub fn is_unchanged(&self, now: Option<FileId>) -> bool {
         (self.is_verified && self.file == now)
+            || self.bind.role == BindRole::Tool
             || (self.bind.role == BindRole::Worktrees && now.is_none())
     }
 

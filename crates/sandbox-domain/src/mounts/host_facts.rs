@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::host_paths::{PathKind, PathTrace};
+use super::host_tools::HostTools;
 use super::worktrees::Worktree;
 use crate::Result;
 use crate::repository::mounted::MountSurvey;
@@ -19,6 +20,7 @@ pub struct HostFacts {
     /// What the mounted current directory's `.git` points at, if that is outside it.
     pub worktree: Option<Result<Worktree>>,
     pub survey: MountSurvey,
+    pub tools: HostTools,
     /// The caller's home directory, with no link in its path.
     pub home: Option<PathBuf>,
     /// The uid that owns the mounted current directory.

@@ -5,6 +5,7 @@ pub mod directories;
 pub mod engine_paths;
 pub mod host_facts;
 pub mod host_paths;
+pub mod host_tools;
 pub mod layout;
 pub mod mount;
 pub mod mountinfo;

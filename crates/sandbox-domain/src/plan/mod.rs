@@ -314,11 +314,13 @@ pub fn plan(
         persistent_dirs,
         binds: Some(binds),
         repositories,
+        programs: host.tools.links(settings.image.is_some()),
         origin: inputs.origin.cloned(),
         image_id: Some(image.id.clone()).filter(|id| !id.is_empty()),
         defaults: defaults::worth_storing(&defaults, runtime.traits.runtime, inputs.private),
     };
     let settings = metadata.effective();
+    let of_root = if settings.image.is_some() { image.env } else { host.tools.variables() };
     Ok(Plan {
         identity: inputs.identity.clone(),
         labels: metadata.labels(inputs.identity),
@@ -333,7 +335,7 @@ pub fn plan(
         entrypoint,
         command_user: image.user.filter(|_| run_as == RunAs::Root),
         run_as,
-        base_env: git_variables(&mounts).into_iter().chain(image.env).collect(),
+        base_env: git_variables(&mounts).into_iter().chain(of_root).collect(),
         hardening: hardening::measures(given_user.is_none()),
         image_volumes: image_volumes(&image.volumes, &mounts, &settings),
         mounts,

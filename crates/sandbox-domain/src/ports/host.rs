@@ -120,6 +120,12 @@ pub trait HostPaths {
     fn owner(&self, path: &Path) -> Option<u32>;
     /// Reads a small, regular file. It follows no link.
     fn read_small(&self, path: &Path) -> Option<Vec<u8>>;
+    /// The first bytes of a regular file that may be executed. It follows no link.
+    fn program_start(&self, path: &Path) -> Option<Vec<u8>>;
+
+    /// The names in a directory that are UTF-8. One that cannot be read has none.
+    fn names_in(&self, dir: &Path) -> Vec<String>;
+
     /// Replaces a file in one step, and creates its directories. It follows no link.
     fn write_small(&self, path: &SafePath, content: &[u8]) -> Result<()>;
     /// Creates an empty file or directory, and those above it, unless they are there. It follows no link.

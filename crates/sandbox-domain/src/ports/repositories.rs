@@ -16,6 +16,10 @@ pub struct MountedDirs {
     pub with_hidden: Vec<PathBuf>,
     /// The patterns of `hide`.
     pub patterns: Vec<String>,
+    /// Those in which the files that may hold credentials are to be hidden.
+    pub with_credentials: Vec<PathBuf>,
+    /// The patterns of `copy_include`, which name such files that are wanted.
+    pub included: Vec<String>,
     /// What no sandbox sees anyway.
     pub state_dir: PathBuf,
 }

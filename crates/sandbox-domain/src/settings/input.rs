@@ -28,11 +28,11 @@ pub struct Input<'a> {
 }
 
 impl Input<'_> {
-    pub(super) fn texts(&self) -> Result<Vec<String>> {
+    pub(crate) fn texts(&self) -> Result<Vec<String>> {
         self.each(|entry| entry.text().map(String::from))
     }
 
-    pub(super) fn script(&self) -> Result<String> {
+    pub(crate) fn script(&self) -> Result<String> {
         check_scripts(vec![self.value.text()?.into()]).map(|scripts| scripts.concat())
     }
 
@@ -155,12 +155,14 @@ impl Input<'_> {
         })
     }
 
-    pub(super) fn parsed_words<T: Ord + FromStr<Err = Error>>(&self) -> Result<BTreeSet<T>> {
+    pub(crate) fn parsed_words<T: Ord + FromStr<Err = Error>>(&self) -> Result<BTreeSet<T>> {
         self.value.words()?.iter().map(|word| word.parse()).collect()
     }
 
     /// As `parsed_words`, for entries that may hold a comma.
-    pub(super) fn parsed_entries<T: Ord + FromStr<Err = Error>>(&self) -> Result<BTreeSet<T>> {
+    pub(crate) fn parsed_entries<T: FromStr<Err = Error>, All: FromIterator<T>>(
+        &self,
+    ) -> Result<All> {
         self.each(|entry| entry.word()?.parse())
     }
 
@@ -170,7 +172,7 @@ impl Input<'_> {
         entries.iter().map(|(name, script)| SecretCommand::new(name, script.text()?)).collect()
     }
 
-    pub(super) fn variables(&self) -> Result<Variables> {
+    pub(crate) fn variables(&self) -> Result<Variables> {
         let variable = |(name, value): (String, Value)| {
             let name: EnvName = name.parse()?;
             let value = scalar(&value)

@@ -12,8 +12,8 @@ use crate::{Notice, NoticeKind};
 /// The common, file and variable settings that let nothing of the host's in.
 /// `env_file` is only a source for the variables that a task names.
 #[rustfmt::skip]
-const HARMLESS: [&str; 14] = [
-    "allow", "blocked_env", "cwd", "env_file", "hide", "image", "layout", "memory", "protect_git", "runtime",
+const HARMLESS: [&str; 15] = [
+    "allow", "blocked_env", "cwd", "env_file", "hide", "hide_credentials", "image", "layout", "memory", "protect_git", "runtime",
     "shm_size", "state_dir", "timeout", "tmp_size",
 ];
 

@@ -193,6 +193,10 @@ settings! {
             Row::new(Topic::Files, Switch, "true", "Give the sandbox a git directory of its own in each mounted repository, and make all else that your git would run read-only");
         hide: Vec<String> = Vec::new(), |i| i.patterns(),
             Row::new(Topic::Files, Many("PATTERN"), "[]", "Files in a mount that read as empty inside, written as in .gitignore");
+        hide_credentials: bool = false, |i| i.value.bool(),
+            Row::new(Topic::Files, Switch, "false (agent: true)", "In a writable mount, hide the untracked files that may hold credentials, which a copy leaves behind");
+        host_tools: bool = false, |i| i.value.bool(),
+            Row::new(Topic::Files, Switch, "false (agent: true)", "With no image, mount the toolchains on your PATH read-only: rustup, cargo's programs, pyenv, nvm, uv, conda and Go");
         credential_files: BTreeSet<ReadOnlyMount> = BTreeSet::new(), |i| i.read_only(),
             Row::new(Topic::Files, Many("HOST:PATH"), "[]", "Files to mount read-only; a missing one is skipped with a notice").hermes("credential_files");
         readonly_dirs: BTreeSet<ReadOnlyMount> = BTreeSet::new(), |i| i.read_only(),

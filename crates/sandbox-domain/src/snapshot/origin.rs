@@ -81,7 +81,7 @@ impl SnapshotOrigin {
             OriginEvent::Forked(task) => format!("the sandbox was replaced by a fork of task {task:?}. {undo}"),
             OriginEvent::Recovered => "a rollback or a fork was cut off, so the sandbox's files and shell state were put back as they were before it".into(),
             OriginEvent::Remounted => {
-                let message = format!("the sandbox was made anew with its files and shell state, so that `protect_git` and `hide` cover its mounts as they are now. Lost: the logs of jobs, and files in {scratch}");
+                let message = format!("the sandbox was made anew with its files and shell state, since it needed other mounts: for `protect_git`, for `hide` or for a program of the host's. Lost: the logs of jobs, and files in {scratch}");
                 return Notice::new(NoticeKind::Restarted, message);
             }
         };

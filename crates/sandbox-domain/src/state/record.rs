@@ -1,13 +1,15 @@
 //! What is stored about a sandbox: its metadata, which is in its labels, and the task's record, which outlasts it.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::identity::{Identity, Label, Labels, Name, readable};
 use super::versioned::{self, newer};
-use crate::mounts::binds::Bind;
+use crate::mounts::binds::{Bind, BindRole};
 use crate::mounts::directories::{DURABLE, WORKSPACE};
+use crate::mounts::host_tools::HostTools;
 use crate::repository::mounted::MountedRepository;
 use crate::runtime::capabilities::RuntimeTraits;
 use crate::runtime::instance::Instance;
@@ -49,6 +51,9 @@ pub struct CreationMetadata {
     /// The mounted repositories for which it has git directories of its own.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub repositories: Vec<MountedRepository>,
+    /// The host's programs that it has, each with its path inside.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub programs: BTreeMap<String, PathBuf>,
     /// The snapshot that it started from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<SnapshotOrigin>,
@@ -104,6 +109,15 @@ impl CreationMetadata {
     /// The user's directory, if the workspace is a copy of it.
     pub fn copied_dir(&self) -> Option<&Path> {
         self.choices.given.copy_cwd.as_ref()?.dir()
+    }
+
+    /// Whether it has all the mounts that `tools` need.
+    pub fn has_mounts_for(&self, tools: &HostTools) -> bool {
+        let has = |target: &Path| {
+            let mut binds = self.binds.iter().flatten();
+            binds.any(|bind| bind.role == BindRole::Tool && target.starts_with(&bind.target))
+        };
+        tools.mounts(self.choices.given.image.is_some()).all(|(_, target)| has(&target))
     }
 
     /// The snapshot's image that it runs on.

@@ -48,7 +48,14 @@ pub fn admit(path: &InnerPath, facts: FileFacts) -> Admission {
     }
 }
 
-fn may_hold_credentials(name: &[u8]) -> bool {
+/// Whether `hide_credentials` covers a file, unless git tracks it. An installed package's own keys and roots are public.
+pub fn is_hidden_in_a_mount(path: &InnerPath) -> bool {
+    const PACKAGES: [&[u8]; 4] = [b"node_modules", b"site-packages", b"dist-packages", b"vendor"];
+    let is_roots = [&b"cacert.pem"[..], b"cert.pem"].contains(&path.name());
+    may_hold_credentials(path.name()) && !is_roots && !path.names().any(|it| PACKAGES.contains(&it))
+}
+
+pub fn may_hold_credentials(name: &[u8]) -> bool {
     const NAMES: [&str; 8] = [
         ".env",
         ".netrc",

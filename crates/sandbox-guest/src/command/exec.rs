@@ -5,7 +5,7 @@ use std::rc::Rc;
 use sandbox_protocol::{Channel, Ending, Exec, Failure, FailureKind, Finding, Mode, Reply};
 
 use super::run::{ShellExit, not_started, run};
-use super::{login, terminal, terminal_type};
+use super::{login, programs, terminal, terminal_type};
 use crate::best_effort::best_effort;
 use crate::guest::Guest;
 use crate::jobs;
@@ -27,6 +27,8 @@ pub async fn serve(
         return Err(pid_limit());
     }
     guest.network.add_variables(&mut exec);
+    // If this fails, the shell says which command it does not find.
+    best_effort(programs::link(&exec.programs));
     if exec.on_terminal || matches!(exec.mode, Mode::Terminal { .. }) {
         terminal_type::replace_if_unknown(&mut exec.overrides.0, &guest.env);
     }

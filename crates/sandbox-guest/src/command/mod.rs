@@ -5,6 +5,7 @@ pub mod late_output;
 pub mod login;
 pub mod preparation;
 pub mod profile;
+mod programs;
 pub mod run;
 pub mod terminal;
 mod terminal_type;

@@ -15,6 +15,7 @@ use super::plain::is_plain;
 use super::preload::Preload;
 use super::program::{Changes, Program, ShellKind, StartDirectory};
 use super::sessions::{Change, Sessions};
+use crate::storage::state_files::PROGRAM_LINKS;
 use crate::users::user::User;
 
 pub struct Launch {
@@ -206,7 +207,8 @@ impl Launch {
     /// A hash that two launches share only if their shells start in the same state. `None` where that is not worth knowing.
     pub fn fingerprint(&self, keys: &impl BuildHasher) -> Option<u64> {
         (self.shell_kind == ShellKind::Bash).then(|| {
-            keys.hash_one((self.user.uid, &self.state, &self.preload, &self.exec.overrides.0))
+            let variables = (&self.exec.overrides.0, self.exec.programs.is_empty());
+            keys.hash_one((self.user.uid, &self.state, &self.preload, variables))
         })
     }
 
@@ -239,6 +241,9 @@ impl Launch {
             ),
         });
         out.restore(&self.state, self.shell_kind);
+        if !self.exec.programs.is_empty() {
+            out.line(format!("case :${{PATH-}}: in *:{PROGRAM_LINKS}:*) ;; *) PATH=${{PATH-}}:{PROGRAM_LINKS} ;; esac"));
+        }
     }
 }
 

@@ -16,6 +16,8 @@ pub const BOOT: &str = "/.sandbox/boot.json";
 pub const SOCKET: &str = "/.sandbox/run/socket";
 /// Homes for users who have none of their own.
 pub const HOMES: &str = "/.sandbox/homes";
+/// Links to the host's programs. It comes last in `PATH`, so that the sandbox's own come first.
+pub const PROGRAM_LINKS: &str = "/.sandbox/homes/bin";
 /// What a pod's set-up had to leave out, one thing a line.
 pub const LEFT_OUT: &str = "/.sandbox/left-out";
 pub const STATE: &str = "/.sandbox/state";

@@ -1,5 +1,8 @@
 //! What a host asks of a guest.
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 
 use super::reply::{Finding, is_zero};
@@ -194,6 +197,9 @@ pub struct Exec {
     /// The guest keeps the job's screen. After [`Reply::Job`](crate::Reply::Job), the channel is attached to it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub screen: Option<JobScreen>,
+    /// The host's programs that the command can run by name, each with its path here.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub programs: BTreeMap<String, PathBuf>,
     /// The name that an interactive shell's prompt starts with.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub prompt: String,

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -51,6 +52,16 @@ fn wait_readable(file: &File, time: Duration) -> io::Result<bool> {
     let time = Timespec { tv_sec: time.as_secs() as _, tv_nsec: 0 };
     let ready = || poll(&mut [PollFd::new(file, PollFlags::IN)], Some(&time));
     Ok(rustix::io::retry_on_intr(ready)? > 0)
+}
+
+/// Reads the first 4 KiB of a regular file that may be executed.
+pub fn program_start(path: &Path) -> io::Result<Vec<u8>> {
+    let file = File::from(sandbox_fs::open_without_links(path)?);
+    if !file.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0) {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let mut bytes = Vec::with_capacity(4 << 10);
+    file.take(4 << 10).read_to_end(&mut bytes).map(|_| bytes)
 }
 
 /// Reads a regular file of at most 64 KiB.

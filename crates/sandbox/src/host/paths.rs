@@ -57,6 +57,15 @@ impl HostPaths for LocalHost {
         files::read_small(path).ok()
     }
 
+    fn program_start(&self, path: &Path) -> Option<Vec<u8>> {
+        files::program_start(path).ok()
+    }
+
+    fn names_in(&self, dir: &Path) -> Vec<String> {
+        let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
+    }
+
     fn write_small(&self, path: &SafePath, content: &[u8]) -> Result<()> {
         files::write_small(path.as_path(), content).map_err(|error| failed(path.as_path(), error))
     }

@@ -66,6 +66,17 @@ impl LocalHost {
         Ok(Self { state_dir: real.components().collect() })
     }
 
+    /// Makes `name`, in this directory of the state directory, a link to `target`.
+    #[cfg(all(feature = "frontend", feature = "gate"))]
+    pub fn link_in(&self, dir: &str, name: &str, target: &Path) -> Result<()> {
+        let dir = self.private_dir(dir)?;
+        let link = || {
+            let dir = sandbox_fs::Directory::locate_trusted(&dir)?;
+            sandbox_fs::replace_link(&dir, name.as_ref(), target.as_os_str())
+        };
+        link().map_err(|error| failed(&dir, error))
+    }
+
     /// Gives a directory in the state directory that no other user can enter, and makes it if need be.
     pub fn private_dir(&self, name: &str) -> Result<PathBuf> {
         let dir = self.state_dir.join(name);

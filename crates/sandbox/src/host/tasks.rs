@@ -13,7 +13,6 @@ use sandbox_fs::ReadOnlyDirs;
 
 use super::state_dir::{LocalHost, failed};
 use super::trace::failed_lookup;
-use super::usage;
 
 #[async_trait]
 impl Directories for LocalHost {

@@ -18,11 +18,14 @@ use sandbox_domain::{Error, Notice, Result};
 use super::hermes::Hermes;
 use super::layers::{SettingEntry, SettingSource, layer, variable};
 use super::paths::{PathResolver, check_traces};
-use super::{SandboxKind, Settings, toml_file};
+use super::{SandboxKind, Settings, agents, toml_file};
 use crate::host::{LocalHost, default_state_dir, trace_path, uid};
 
 /// What all the sources say together.
 pub(super) struct LoadedSettings {
+    /// The settings file's table `agents`.
+    pub agents: Option<SettingEntry>,
+    pub names_a_task: bool,
     pub identity: Identity,
     /// `state_dir` as it was written.
     pub state_dir: PathBuf,
@@ -50,9 +53,17 @@ impl Settings {
         let (named, file) = self.settings_file(resolver)?;
         let (mut entries, mut hermes) = self.read_file(file.as_deref(), resolver)?;
         let files_read = resolver.take();
+        let of_file =
+            |entry: &mut SettingEntry| entry.key == "agents" && entry.source == SettingSource::File;
+        let agents = entries.extract_if(.., of_file).last();
+        if agents.is_some() {
+            toml_file::agents(agents.as_ref())?;
+        }
         let overrides = self.entries_over_the_file(resolver.caller)?;
         let overridden: Vec<_> = overrides.iter().map(|entry| entry.key.clone()).collect();
         entries.extend(overrides);
+        let of_agent =
+            self.for_agent.as_ref().map(|it| it.take_rules(&mut entries, resolver)).transpose()?;
         let withheld = self.withhold_from_sample(&mut entries);
         let implied = |(key, value): &(String, Value)| {
             SettingEntry::new(key, value.clone(), "", SettingSource::Implied)
@@ -66,6 +77,9 @@ impl Settings {
         };
         let (mut draft, choices) = layer(&entries, file_dir, resolver)?;
         draft.given.drop_unfit_defaults(|key| choices.implied.contains(key));
+        if let Some(for_agent) = &self.for_agent {
+            for_agent.move_cwd(&mut draft);
+        }
         let mut env = Variables::new();
         for (name, value) in &self.env {
             env.insert(name.parse()?, value.parse()?);
@@ -84,7 +98,7 @@ impl Settings {
         let state_dir =
             draft.state_dir.clone().map_or_else(|| default_state_dir(resolver.caller), Ok)?;
         let host = LocalHost::at(&state_dir)?;
-        let identity = self.identity(&draft, &host, resolver.caller)?;
+        let (identity, names_a_task) = self.identity(&draft, &host, resolver.caller)?;
         let last_entry = |key: &str| entries.iter().rfind(|entry| entry.key == key);
         let is_from_file =
             |key: &str| last_entry(key).is_some_and(|entry| entry.source == SettingSource::File);
@@ -109,7 +123,8 @@ impl Settings {
         }
         let (given, options) = draft.finish();
         let mut choices = Choices { given, file: named, ..choices };
-        let mut rules = stored_rules::reconcile_with_network(options.asked(), &mut choices)?;
+        let asked = RequestedRules { of_agent: of_agent.map(Box::new), ..options.asked() };
+        let mut rules = stored_rules::reconcile_with_network(asked, &mut choices)?;
         if self.needs_network {
             choices.implied.remove("network");
         }
@@ -124,6 +139,8 @@ impl Settings {
             hermes.check_proxy(&rules)?;
         }
         Ok(LoadedSettings {
+            agents,
+            names_a_task,
             identity,
             state_dir,
             host,
@@ -222,22 +239,35 @@ impl Settings {
         names.filter_map(near_miss).collect()
     }
 
-    fn identity(&self, draft: &Draft, host: &LocalHost, caller: &Caller) -> Result<Identity> {
-        Ok(Identity {
+    /// The call's task, and whether the call names it.
+    fn identity(
+        &self,
+        draft: &Draft,
+        host: &LocalHost,
+        caller: &Caller,
+    ) -> Result<(Identity, bool)> {
+        let named = self.name("task", self.task.as_deref(), caller)?;
+        let mut identity = Identity {
             owner: Identity::local_owner(Some(uid()), &host.state_dir),
-            task: self.name("task", self.task.as_deref(), caller)?,
-            profile: self.name("profile", self.profile.as_deref(), caller)?,
+            task: named.clone().unwrap_or_default(),
+            profile: self.name("profile", self.profile.as_deref(), caller)?.unwrap_or_default(),
             namespace: draft.label_namespace.clone().unwrap_or_default(),
-        })
+        };
+        if let Some(here) =
+            caller.here.as_ref().filter(|_| self.follows_bindings && named.is_none())
+            && let Some(binding) = agents::nearest_binding(host, &identity, here)?
+        {
+            identity.task = binding.task;
+        }
+        Ok((identity, named.is_some()))
     }
 
-    /// The name of the task or the profile: `given`, or else `SANDBOX_TASK` or `SANDBOX_PROFILE`, or else the default.
-    fn name(&self, what: &str, given: Option<&str>, caller: &Caller) -> Result<Name> {
+    /// The name of the task or the profile: `given`, or else `SANDBOX_TASK` or `SANDBOX_PROFILE`.
+    fn name(&self, what: &str, given: Option<&str>, caller: &Caller) -> Result<Option<Name>> {
         let mut name = given.map(String::from);
         if name.is_none() && self.reads_environment {
             name = variable(caller, &format!("SANDBOX_{}", what.to_ascii_uppercase()))?;
         }
-        let Some(name) = name else { return Ok(Name::default()) };
-        name.parse().map_err(|error: Error| error.within(what))
+        name.map(|name| name.parse().map_err(|error: Error| error.within(what))).transpose()
     }
 }

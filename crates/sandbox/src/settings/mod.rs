@@ -1,17 +1,18 @@
 //! Settings from code, variables and files. `load` reads them, and `resolve` wires the result to this machine.
 
+pub(crate) mod agents;
 mod env_file;
 mod hermes;
 mod layers;
 mod load;
 mod paths;
 mod pipes;
-mod resolve;
+pub(crate) mod resolve;
 mod samples;
 mod secrets;
 mod setters;
 mod text_file;
-mod toml_file;
+pub(crate) mod toml_file;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -63,6 +64,9 @@ pub struct Settings {
     /// What was wrong with a setter's argument. It is reported when the settings are used.
     error: Option<Error>,
     recreate: bool,
+    /// Whether, with no task named, it means the one that is bound to the current directory.
+    follows_bindings: bool,
+    pub(crate) for_agent: Option<agents::ForAgent>,
     /// The snapshot that a private sandbox starts from.
     from: Option<Name>,
     progress: Option<OnProgress>,
@@ -79,7 +83,7 @@ pub struct Settings {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum SandboxKind {
+pub(crate) enum SandboxKind {
     LongLived,
     Private,
 }
@@ -218,8 +222,22 @@ impl Settings {
         kind: SandboxKind,
         open: fn(Task) -> F,
     ) -> Result<Sandbox> {
+        self.open_resolved(self.resolve_without_blocking(kind).await?, open).await
+    }
+
+    pub(crate) async fn resolve_without_blocking(
+        &self,
+        kind: SandboxKind,
+    ) -> Result<resolve::Resolved> {
         let settings = self.clone();
-        let resolved = pipes::without_blocking(move || settings.resolve(kind)).await?;
+        pipes::without_blocking(move || settings.resolve(kind)).await
+    }
+
+    pub(crate) async fn open_resolved<F: Future<Output = Result<Sandbox>>>(
+        &self,
+        resolved: resolve::Resolved,
+        open: fn(Task) -> F,
+    ) -> Result<Sandbox> {
         let sandbox = open(resolved.manager.task.clone()).await?;
         if let Some(helper) = &resolved.outliving_helper
             && sandbox.has_private_git().await
@@ -236,6 +254,11 @@ impl Settings {
 /// Names the program that runs background jobs for a one-shot caller.
 pub fn with_helper(settings: Settings, program: PathBuf) -> Settings {
     Settings { helper: Some(program), ..settings }
+}
+
+/// Makes a call that names no task mean the one that an agent's start has bound to the current directory.
+pub fn with_bindings(settings: Settings) -> Settings {
+    Settings { follows_bindings: true, ..settings }
 }
 
 /// As [`Settings::gate_helper`], for a program that needs arguments to act as `sandbox` does.

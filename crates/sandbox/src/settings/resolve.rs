@@ -9,6 +9,7 @@ use sandbox_domain::mounts::layout::ProtectedPaths;
 use sandbox_domain::settings::environment::{Forwarding, Variables};
 
 use super::env_file::EnvFile;
+use super::layers::SettingEntry;
 use super::load::LoadedSettings;
 use super::paths::{PathResolver, check_traces};
 use super::secrets::Secrets;
@@ -20,7 +21,10 @@ use crate::host::LocalHost;
 use crate::relay::LocalRelay;
 
 /// A task that is ready to be opened, and what it takes to start the reaper afterwards.
-pub(super) struct Resolved {
+pub(crate) struct Resolved {
+    /// The settings file's table `agents`.
+    pub agents: Option<SettingEntry>,
+    pub names_a_task: bool,
     pub manager: Manager,
     pub host: LocalHost,
     pub reaper: bool,
@@ -36,6 +40,8 @@ impl Settings {
         let caller = Arc::new(crate::caller::capture());
         let resolver = PathResolver::new(&caller);
         let LoadedSettings {
+            agents,
+            names_a_task,
             identity,
             state_dir,
             host,
@@ -90,6 +96,7 @@ impl Settings {
             recreate: self.recreate,
             is_helper: false,
             to_remember,
+            programs: self.for_agent.as_ref().map(|it| it.programs.clone()).unwrap_or_default(),
             from: self.from.clone(),
             git_left_by: None,
             pull: options.pull,
@@ -142,7 +149,15 @@ impl Settings {
             None => context.gates = gates(&host, outliving_helper.clone()),
         }
         let manager = Manager { task: Task::new(context), keep_stopped: options.keep_stopped };
-        Ok(Resolved { manager, host, reaper: options.reaper, helper, outliving_helper })
+        Ok(Resolved {
+            agents,
+            names_a_task,
+            manager,
+            host,
+            reaper: options.reaper,
+            helper,
+            outliving_helper,
+        })
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use sandbox_domain::agent::entry::Agents;
 use sandbox_domain::mounts::host_paths::PathKind;
 use sandbox_domain::network::policy::Policy;
 use sandbox_domain::settings::caller::Caller;
@@ -15,7 +16,7 @@ use super::paths::{PathResolver, check_traces};
 use super::text_file::{self, line_at};
 use crate::host::{LocalHost, trace_path};
 
-pub fn read(path: &Path, resolver: &PathResolver<'_>) -> Result<Vec<SettingEntry>> {
+pub(super) fn read(path: &Path, resolver: &PathResolver<'_>) -> Result<Vec<SettingEntry>> {
     let text = text_file::read(path, resolver)?;
     let place = |offset| format!("{}, line {}", path.display(), line_at(text.as_bytes(), offset));
     let table = DeTable::parse(&text).map_err(|error| {
@@ -45,6 +46,20 @@ pub fn read(path: &Path, resolver: &PathResolver<'_>) -> Result<Vec<SettingEntry
         SettingEntry::new(key.get_ref(), convert(value, &text), place, SettingSource::File)
     };
     Ok(keys.into_iter().map(entry).collect())
+}
+
+/// The agents that are built in, and over them the table `agents` of the user's file.
+pub fn agents(own: Option<&SettingEntry>) -> Result<Agents> {
+    const BUILT_IN: &str = include_str!("../agent/built_in.toml");
+    let table =
+        DeTable::parse(BUILT_IN).map_err(|error| Error::invalid(error.message(), "report this"))?;
+    let mut agents = Agents::default();
+    table.get_ref().values().try_for_each(|value| agents.read(&convert(value, BUILT_IN)))?;
+    if let Some(SettingEntry { value, place, .. }) = own {
+        let file = place.rsplit_once(", line").map_or(place.as_str(), |(file, _)| file);
+        agents.read(value).map_err(|error| error.within(file))?;
+    }
+    Ok(agents)
 }
 
 /// The keys without quotes in a table that is written as `[name]`, and so runs on to the next header.

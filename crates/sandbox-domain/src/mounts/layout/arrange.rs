@@ -9,7 +9,7 @@ use crate::mounts::binds::{Bind, BindRole};
 use crate::mounts::directories::WORKSPACE;
 use crate::mounts::host_paths::{PathKind, PathLookup, PathTrace, PathUse};
 use crate::mounts::mount::{Mount, MountSource};
-use crate::mounts::volumes::{ReadOnlyMount, VolumeSource};
+use crate::mounts::volumes::{MountTarget, ReadOnlyMount, VolumeSource};
 use crate::repository::mounted::MountedRepository;
 use crate::runtime::image_contents::Seed;
 use crate::settings::{CwdMount, Effective};
@@ -79,6 +79,7 @@ impl Layout<'_> {
         }
         self.add_optional(&mut table, notices)?;
         let uncovered = self.add_own_dirs(&mut table, notices);
+        self.add_tools(&mut table, notices);
         self.warn_of_nested_mounts(&table, notices);
         let trace_of = |named: &Option<PathBuf>| host.paths.get(named.as_ref()?);
         if let Some(trace) = trace_of(&self.guarded.state_dir) {
@@ -230,10 +231,44 @@ impl Layout<'_> {
         Ok(())
     }
 
+    /// Adds the host's programs and toolchains, where the engine can see them and the user has mounted nothing else.
+    fn add_tools(&self, table: &mut MountTable, notices: &mut Vec<Notice>) {
+        let (tools, has_image) = (&self.host.tools, self.settings.image.is_some());
+        if self.settings.host_tools && has_image {
+            let message = "`host_tools` has no effect with an image, which has its own";
+            notices.push(Notice::new(NoticeKind::SettingIgnored, message));
+        }
+        for (path, target) in tools.mounts(has_image) {
+            let reason = "a program or a toolchain of the host's";
+            if let Ok(target) = target.to_string_lossy().parse::<MountTarget>()
+                && let Ok(Some(entry)) =
+                    self.host_entry(path, target.as_str(), BindRole::Tool, reason)
+                && entry
+                    .bind
+                    .as_ref()
+                    .is_some_and(|it| self.name_for_engine(&it.real, false).is_ok())
+            {
+                table.try_add(entry);
+            }
+        }
+        for path in &tools.hidden {
+            for (target, _) in table.targets_of(path) {
+                let reason = "empty, since it may hold credentials";
+                table.replace(MountEntry::cover(
+                    &target,
+                    path,
+                    PathKind::File,
+                    BindRole::Hidden,
+                    reason,
+                ));
+            }
+        }
+    }
+
     /// Finds a mount of the host's inside a read-only bind, on a runtime that cannot make that read-only too.
     fn nested_mount(&self, bind: Option<&Bind>) -> Option<&PathBuf> {
         let bind = bind.filter(|bind| {
-            matches!(bind.role, BindRole::ReadOnly | BindRole::Optional)
+            matches!(bind.role, BindRole::ReadOnly | BindRole::Optional | BindRole::Tool)
                 && !self.runtime.traits.mounts_open_files
         })?;
         let is_inside = |point: &&PathBuf| point.starts_with(&bind.real) && **point != bind.real;

@@ -1,0 +1,96 @@
+//! The user's instructions, skills and preferences for an agent: where they are, and what of them may go into a sandbox.
+
+use std::path::{Component, Path, PathBuf};
+use std::str::FromStr;
+
+use serde_json::Value;
+
+use crate::network::placeholders::looks_like_a_token;
+use crate::settings::caller::Caller;
+use crate::settings::environment::EnvName;
+use crate::working_copy::incoming::may_hold_credentials;
+use crate::{Error, Result};
+
+/// One entry of an agent's `files`: `~/PATH`, or `${VARIABLE:-~/DIR}/PATH` where a variable can move the directory.
+#[derive(Debug, Clone, PartialEq)]
+pub struct UserFile {
+    variable: Option<EnvName>,
+    dir: PathBuf,
+    rest: PathBuf,
+}
+
+impl UserFile {
+    pub fn on_host(&self, caller: &Caller) -> Option<PathBuf> {
+        let dir = caller
+            .base_dir(self.variable.as_ref().map_or("", EnvName::as_str), self.dir.to_str()?)?;
+        Some(dir.join(&self.rest).components().collect())
+    }
+
+    /// Its path from the sandbox's home.
+    pub fn in_home(&self) -> PathBuf {
+        self.dir.join(&self.rest).components().collect()
+    }
+}
+
+impl FromStr for UserFile {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parse = || {
+            let (variable, dir, rest) = match text.strip_prefix("${") {
+                Some(text) => {
+                    let (variable, text) = text.split_once(":-~/")?;
+                    let (dir, rest) = text.split_once('}')?;
+                    (Some(variable.parse().ok()?), dir, rest.trim_start_matches('/'))
+                }
+                None => (None, "", text.strip_prefix("~/")?),
+            };
+            let file = Self { variable, dir: dir.into(), rest: rest.into() };
+            let path = file.in_home();
+            let is_inside = path.components().all(|part| matches!(part, Component::Normal(_)));
+            (is_inside && path.file_name().is_some()).then_some(file)
+        };
+        parse().ok_or_else(|| {
+            let hint = "write ~/PATH, or ${VARIABLE:-~/DIR}/PATH";
+            Error::invalid(format!("{text:?} is not a path inside your home"), hint)
+        })
+    }
+}
+
+/// Whether something in a directory of the user's stays behind.
+pub fn stays_behind(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    let logins: [&[u8]; 4] = [b".git", b".credentials.json", b"auth.json", b"credentials.json"];
+    logins.contains(&name) || may_hold_credentials(name)
+}
+
+/// Takes out of parsed settings, at any depth, the keys to `omit` and all that looks like a credential.
+pub fn strip(settings: &mut Value, omit: &[String]) {
+    match settings {
+        Value::Object(entries) => {
+            entries.retain(|key, value| !omit.contains(key) && !is_credential(key, value));
+            entries.values_mut().for_each(|value| strip(value, omit));
+        }
+        Value::Array(entries) => {
+            entries.retain(|value| !is_credential("", value));
+            entries.iter_mut().for_each(|value| strip(value, omit));
+        }
+        _ => {}
+    }
+}
+
+fn is_credential(key: &str, value: &Value) -> bool {
+    const ENDINGS: [&str; 6] =
+        ["apikey", "authorization", "password", "secret", "secretkey", "token"];
+    let Value::String(text) = value else { return false };
+    let key = key.to_ascii_lowercase().replace(['_', '-'], "");
+    let has_login = text.split("://").skip(1).any(|rest| {
+        rest.split('/')
+            .next()
+            .and_then(|it| it.split_once('@'))
+            .is_some_and(|(login, _)| login.contains(':'))
+    });
+    ENDINGS.iter().any(|ending| key.ends_with(ending))
+        || has_login
+        || text.split([' ', '=', '"', '\'']).any(looks_like_a_token)
+}
