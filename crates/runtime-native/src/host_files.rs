@@ -1,6 +1,6 @@
 //! Which of the host's files a sandbox sees, which are masked, and which it gets its own versions of.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use sandbox_domain::network::RESOLVER;
 use sandbox_domain::settings::Network;
@@ -89,16 +89,18 @@ pub fn shared(network: Network) -> Vec<PathBuf> {
 /// The files that a sandbox with no image gets in /etc. The host's own would list its users and its neighbours.
 pub fn own_etc(ids: &IdMap, network: Network) -> Vec<(&'static str, String)> {
     let (uid, gid) = ids.inside;
+    // Some programs start the shell that is named here, and not `$SHELL`.
+    let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
     let (user, group) = if uid == 0 {
         Default::default()
     } else {
-        (format!("user:x:{uid}:{gid}::/root:/bin/sh\n"), format!("user:x:{gid}:\n"))
+        (format!("user:x:{uid}:{gid}::/root:{shell}\n"), format!("user:x:{gid}:\n"))
     };
     let mut files = vec![
         (
             "/etc/passwd",
             format!(
-                "root:x:0:0:root:/root:/bin/sh\n{user}nobody:x:65534:65534:nobody:/nonexistent:/bin/false\n"
+                "root:x:0:0:root:/root:{shell}\n{user}nobody:x:65534:65534:nobody:/nonexistent:/bin/false\n"
             ),
         ),
         ("/etc/group", format!("root:x:0:\n{group}nogroup:x:65534:\n")),

@@ -13,16 +13,8 @@ use crate::stdio;
 /// mouse, the focus and the colour scheme, bracketed paste, and other codes for keys. It ends on the last line.
 const RESET: &[u8] = b"\x1b[<9u\x1b[>4m\x1b[?1047l\x1b[r\x1b[?1;1000;1002;1003;1004;1006;2004;2026;2031l\x1b>\x1b[?25h\x1b[0m\x1b[999;1H\r\n";
 
-/// Ctrl-\ as a byte, and as kitty's and xterm's protocols report it, also with Caps Lock or Num Lock.
-const DETACH_KEYS: [&[u8]; 7] = [
-    b"\x1c",
-    b"\x1b[92;5u",
-    b"\x1b[92;5:1u",
-    b"\x1b[92;69u",
-    b"\x1b[92;133u",
-    b"\x1b[92;197u",
-    b"\x1b[27;5;92~",
-];
+/// The keys that detach: Ctrl-\, and Ctrl-Z, since no shell is inside to wake an agent that has suspended itself.
+const DETACH_KEYS: [u8; 2] = [b'\\', b'z'];
 
 /// How a terminal's session ended.
 pub enum Ending {
@@ -86,7 +78,7 @@ pub struct Terminal {
     pub columns: u16,
     /// Whether keys are passed on.
     pub has_input: bool,
-    /// Whether Ctrl-\ ends the session.
+    /// Whether the [`DETACH_KEYS`] end the session.
     pub can_detach: bool,
     resized: Signal,
 }
@@ -145,9 +137,20 @@ async fn show(process: &mut Process) -> Result<Ending> {
     }
 }
 
+/// Each of those with Ctrl: as a byte, and as xterm's and kitty's protocols report it, also under Caps Lock and Num Lock.
+fn detach_codes() -> Vec<Vec<u8>> {
+    let codes_of = |key: u8| {
+        let of_kitty =
+            ["5", "5:1", "69", "133", "197"].map(|with| format!("\x1b[{key};{with}u").into());
+        [vec![key & 0x1f], format!("\x1b[27;5;{key}~").into()].into_iter().chain(of_kitty)
+    };
+    DETACH_KEYS.into_iter().flat_map(codes_of).collect()
+}
+
 async fn forward_until_detached(control: &Control) -> Ending {
+    let codes = detach_codes();
     while let Some(keys) = stdio::read_stdin().await {
-        let is_detach_key = |at: &usize| DETACH_KEYS.iter().any(|key| keys[*at..].starts_with(key));
+        let is_detach_key = |at: &usize| codes.iter().any(|code| keys[*at..].starts_with(code));
         let detach_at = (0..keys.len()).find(is_detach_key);
         // It fails only once the job is over, which its next event tells.
         let _ = control.write(&keys[..detach_at.unwrap_or(keys.len())]).await;

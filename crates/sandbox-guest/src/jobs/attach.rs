@@ -1,6 +1,5 @@
 //! Joining a channel to the terminal of a job. The job goes on when the channel closes.
 
-use rustix::process::{Signal, kill_process_group};
 use sandbox_protocol::{Channel, Failure, FailureKind, Input, Packet, Receiver, Reply, Sender};
 
 use super::display::{Display, Viewer};
@@ -34,12 +33,6 @@ pub async fn to_existing(
     }
     let display = entry.display.get_or_init(|| Display::new(replay(&entry, rows, columns)));
     resize(&entry, display, rows, columns);
-    // No shell is there to wake a program that has suspended itself on Ctrl-Z.
-    if let Some(keyboard) = &*entry.keyboard.borrow()
-        && let Ok(group) = rustix::termios::tcgetpgrp(keyboard.fd())
-    {
-        best_effort(kill_process_group(group, Signal::CONT));
-    }
     let viewer = display.attach(true);
     // This wakes the terminal that was attached, so that it leaves.
     entry.job.send_modify(|_| {});
