@@ -84,9 +84,11 @@ pub async fn start(options: AgentOptions, settings: &Settings, console: &Console
                 console.notices(&sandbox.take_notices());
                 offer_public(&launch, console).await?;
             }
-            let (command, notices) = launch.command(sandbox, adjust).await?;
+            let (run, prepared) =
+                tokio::join!(launch.begin(sandbox, None), launch.command(sandbox, adjust));
+            let (command, notices) = prepared?;
             console.notices(&notices);
-            Ok::<_, Error>((command, launch.begin(sandbox, None).await))
+            Ok::<_, Error>((command, run))
         };
         let (command, run) = tokio::select! {
             prepared = prepare => prepared?,

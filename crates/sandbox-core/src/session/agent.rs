@@ -38,7 +38,8 @@ impl Sandbox {
             command.programs = links;
             return Ok(command);
         }
-        let probe = command.with_script_of(Command::words(["command", "-v", "--", name]));
+        let probe = command
+            .with_script_of(Command::words(["command", "-v", "--", name]).timeout(STALL_TIMEOUT));
         let facts = ProgramFacts {
             is_on_host,
             is_inside: self

@@ -20,7 +20,7 @@ pub struct Run {
     is_mounted: bool,
     /// When it began, in seconds since 1970.
     started: u64,
-    /// In a mount, the commits that the branches were at.
+    /// The commits that the branches were at.
     heads: Vec<String>,
 }
 
@@ -56,7 +56,7 @@ impl Run {
         job: Option<&Job>,
     ) -> Self {
         let mut heads = Vec::new();
-        if is_mounted && job.is_none() {
+        if job.is_none() {
             let listed = git(sandbox, &["rev-parse", "--branches"]).await.unwrap_or_default();
             let ids = listed.lines().filter(|line| ObjectId::parse(line.as_bytes()).is_ok());
             heads = ids.take(1000).map(String::from).collect();
