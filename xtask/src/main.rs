@@ -24,7 +24,7 @@ const USAGE: &str = "usage: cargo xtask TASK
   soak --snapshots ROUNDS         only the saves, rollbacks, forks and applies that are cut off
   compat [FILTER]                 open each release's sandboxes, and run the examples in the last one's docs
   fuzz [SECONDS]                  run each parser's fuzz target, by default for 300 s
-  bench [--quick|--python|--snapshots|--git|--network|--images]
+  bench [--quick|--python|--snapshots|--git|--network|--agent|--images]
                                   measure against the peers, and draw docs/latency.svg
   install-check                   install with cargo and with pip, in each way, and try each
   release-check                   compat, a short soak and install-check, which are too slow for CI";
@@ -62,6 +62,7 @@ fn main() -> ExitCode {
         ["bench", "--git"] => bench::run_git(),
         ["bench", "--snapshots"] => bench::run_snapshots(),
         ["bench", "--network"] => bench::run_network(),
+        ["bench", "--agent"] => bench::run_agent(),
         ["bench", "--images"] => bench::run_images(),
         ["bench", "--quick"] => bench::run(true),
         ["install-check"] => install::check(),

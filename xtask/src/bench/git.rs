@@ -14,11 +14,11 @@ const COPIES: usize = 3;
 const COMMANDS: usize = 300;
 
 /// A committed and packed repository in a fixture's directory `project`.
-struct Project(Fixture);
+pub struct Project(pub Fixture);
 
 impl Project {
     /// It has `dirs` directories, each with a hundred files of text.
-    fn new(bench: &Bench, dirs: usize, env: &[(&str, &str)]) -> Result<Self> {
+    pub fn new(bench: &Bench, dirs: usize, env: &[(&str, &str)]) -> Result<Self> {
         let project = Self(Fixture::new(&bench.lab, "git", &bench.binary, env)?);
         for dir in 0..dirs {
             let path = project.0.dir.join(format!("project/{}/{dir}", dir % 20));
@@ -34,13 +34,13 @@ impl Project {
         Ok(project)
     }
 
-    fn program(&self, program: impl AsRef<std::ffi::OsStr>, arguments: &[&str]) -> Command {
+    pub fn program(&self, program: impl AsRef<std::ffi::OsStr>, arguments: &[&str]) -> Command {
         let mut command = self.0.program(program, arguments);
         command.current_dir(self.0.dir.join("project"));
         command
     }
 
-    fn sandbox(&self, arguments: &[&str]) -> Command {
+    pub fn sandbox(&self, arguments: &[&str]) -> Command {
         self.program(&self.0.binary, arguments)
     }
 
@@ -52,7 +52,7 @@ impl Project {
     }
 }
 
-fn millis(mut command: Command) -> Result<f64> {
+pub fn millis(mut command: Command) -> Result<f64> {
     let started = Instant::now();
     read(&mut command).map(|_| started.elapsed().as_secs_f64() * 1000.0)
 }
@@ -121,7 +121,7 @@ fn in_a_mount(bench: &Bench, env: &[(&str, &str)]) -> Result<[f64; 2]> {
     Ok(samples.map(|samples| samples.median()))
 }
 
-fn ratio(measure: &str, target: &'static str, limit: f64, [ours, peer]: [f64; 2]) -> Verdict {
+pub fn ratio(measure: &str, target: &'static str, limit: f64, [ours, peer]: [f64; 2]) -> Verdict {
     let found = format!("{:.2} × ({ours:.1} against {peer:.1} ms)", ours / peer);
     Verdict::new(measure, target, found, ours <= peer * limit)
 }

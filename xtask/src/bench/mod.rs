@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: measures `sandbox` beside its peers, in one run. It prints Markdown.
 
+mod agent;
 mod chart;
 mod footprint;
 mod git;
@@ -134,6 +135,10 @@ pub fn run_network() -> Result {
     network::measure(&Bench::new(true)?).map(print_verdicts)
 }
 
+pub fn run_agent() -> Result {
+    agent::measure(&Bench::new(true)?).map(print_verdicts)
+}
+
 pub fn run_images() -> Result {
     images::measure(&Bench::new(true)?).map(print_verdicts)
 }
@@ -147,9 +152,14 @@ pub fn run(quick: bool) -> Result {
     print_verdicts(verdicts);
     if !quick {
         std::fs::write(root().join("docs/latency.svg"), chart::draw(&rows))?;
-        for measure in
-            [images::measure, snapshots::measure, git::measure, network::measure, python::measure]
-        {
+        for measure in [
+            images::measure,
+            snapshots::measure,
+            git::measure,
+            network::measure,
+            agent::measure,
+            python::measure,
+        ] {
             print_verdicts(measure(&bench)?);
         }
     }
