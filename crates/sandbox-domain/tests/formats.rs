@@ -147,3 +147,26 @@ fn a_history_keeps_its_place_and_is_read_whole() {
         (json!("exited"), json!(2), json!(7));
     assert_eq!(json!(history::read(stored.as_bytes())), json!([expected]));
 }
+
+#[test]
+fn what_an_agents_task_stores_is_read_whole() {
+    use sandbox_domain::agent::directory::{AgentMemory, Binding};
+    use sandbox_domain::network::approvals::Approvals;
+    use sandbox_domain::network::stored_rules::StoredRules;
+    use sandbox_domain::state::task_state::TaskState;
+
+    type Rewrite = fn(&[u8]) -> Vec<u8>;
+    let samples: [(&str, Rewrite); 5] = [
+        (include_str!("v2/network.json"), |it| StoredRules::decode(it).unwrap().unwrap().encode()),
+        (include_str!("v1/approved.json"), |it| Approvals::decode(it).unwrap().encode()),
+        (include_str!("v1/binding.json"), |it| Binding::decode(it).unwrap().unwrap().encode()),
+        (include_str!("v1/agent.json"), |it| AgentMemory::decode(it).unwrap().encode()),
+        (include_str!("v1/state-with-variables.json"), |it| {
+            TaskState::decode(it).unwrap().unwrap().encode()
+        }),
+    ];
+    for (sample, rewrite) in samples {
+        let again: Value = serde_json::from_slice(&rewrite(sample.as_bytes())).unwrap();
+        assert_eq!(again, sample.parse::<Value>().unwrap());
+    }
+}

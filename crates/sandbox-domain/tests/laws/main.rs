@@ -1,5 +1,6 @@
 //! Each "always" and "never" of the policy, for arbitrary settings and facts.
 
+mod agents;
 mod git_crossing;
 mod host_paths;
 mod images;
@@ -8,6 +9,7 @@ mod lifecycle;
 mod network;
 mod notices;
 mod plans;
+mod requests;
 mod samples;
 mod text;
 mod working_copy;
