@@ -11,6 +11,7 @@ mod process;
 mod servers;
 mod skip;
 mod target;
+mod tmux;
 mod world;
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};

@@ -177,8 +177,11 @@ const OF_THE_GUEST: &[&str] = &[
 /// One runtime shows these as well as another.
 const ON_ANY_RUNTIME: &[&str] =
     &["dropped_output", "gate", "logs", "power_cuts", "suspended_callers"];
-/// Every target of [`LEFT_OUT`] leaves these out. It still has the day's work on a copy and in a mount.
-const OF_GIT: &[&str] = &["git_copies", "git_mounts", "git_recovery"];
+/// Every target of [`LEFT_OUT`] leaves these out. It still has the day's work on a copy and in a mount, and `setup`.
+#[rustfmt::skip]
+const ON_TWO_RUNTIMES: &[&str] = &[
+    "git_copies", "git_mounts", "git_recovery", "agents", "agent_tasks", "allowed_requests", "clients_of_the_gate", "secret_commands",
+];
 const OF_THE_CORE: &[&str] =
     &["transient_errors", "host_isolation", "guides", "identity", "notices", "relay"];
 /// The id of the user who is not root. No account has it.
@@ -245,7 +248,7 @@ impl Target {
         let groups = LEFT_OUT
             .iter()
             .filter(|(name, _)| *name == self.name)
-            .flat_map(|(_, groups)| [groups, &[OF_GIT][..]].concat().concat());
+            .flat_map(|(_, groups)| [groups, &[ON_TWO_RUNTIMES][..]].concat().concat());
         let mut left_out = groups.map(|group| format!("::{group}::"));
         let needs_this_target = needs.iter().any(|need| [Cli, Podman, Gvisor, Kube].contains(need))
             || (self.has(Native) && needs.contains(&Users));

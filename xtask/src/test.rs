@@ -174,6 +174,7 @@ fn native(lab: &Lab) -> Result<Prepared> {
     require(&["python3", "curl", "pgrep"])?;
     user_namespaces()?;
     if_possible(read(&mut lab.script("git", &[])));
+    if_possible(read(&mut lab.script("agents", &[])));
     Ok((if is_root() { "native-user" } else { "native-self" }, vec![]))
 }
 
@@ -194,6 +195,7 @@ fn docker(lab: &Lab) -> Result<Prepared> {
     lab.docker()?;
     if_possible(read(&mut lab.script("hermes", &[])));
     if_possible(read(&mut lab.script("git", &[])));
+    if_possible(read(&mut lab.script("agents", &[])));
     Ok(("docker-api,docker-cli", Vec::from_iter(if_possible(registry(lab, "docker")))))
 }
 

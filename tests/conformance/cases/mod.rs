@@ -1,7 +1,11 @@
 //! The cases. A name is the promise that it checks.
 
 mod admin;
+mod agent_tasks;
+mod agents;
+mod allowed_requests;
 mod cleanup;
+mod clients_of_the_gate;
 mod commands;
 mod defaults;
 mod deployments;
@@ -43,7 +47,9 @@ mod relay;
 mod repositories;
 mod resilience;
 mod rollbacks;
+mod secret_commands;
 mod secrets;
+mod setup;
 mod shell_state;
 mod snapshot_roots;
 mod snapshots;
@@ -56,7 +62,11 @@ mod working_copy;
 
 pub const ALL: &[&[crate::Case]] = &[
     admin::CASES,
+    allowed_requests::CASES,
+    agent_tasks::CASES,
+    agents::CASES,
     cleanup::CASES,
+    clients_of_the_gate::CASES,
     commands::CASES,
     defaults::CASES,
     deployments::CASES,
@@ -98,7 +108,9 @@ pub const ALL: &[&[crate::Case]] = &[
     repositories::CASES,
     resilience::CASES,
     rollbacks::CASES,
+    secret_commands::CASES,
     secrets::CASES,
+    setup::CASES,
     shell_state::CASES,
     snapshot_roots::CASES,
     snapshots::CASES,

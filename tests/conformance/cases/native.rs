@@ -8,6 +8,7 @@ use crate::target::Need;
 use crate::world::World;
 
 crate::cases![
+    what_packages_installed_in_etc_is_there_unless_it_was_edited: Native,
     every_namespace_is_its_own: Native,
     the_hosts_files_are_out_of_reach_or_read_only: Native,
     the_hosts_listeners_are_out_of_reach_unless_asked_for: Native,
@@ -208,4 +209,21 @@ fn an_archive_of_another_users_files_unpacks(w: &World) {
     let owner = w.sh("set -e; mkdir d; touch d/f; tar -cf a.tar --owner 77 --group 78 d; rm -r d; tar xf a.tar; chown 5:6 d; stat -c %u d/f");
     assert_eq!(owner, if w.target.has(Need::Users) { "77" } else { "0" });
     w.fails_with(&["No such file"], &["exec", "chown 0 missing"]);
+}
+
+fn what_packages_installed_in_etc_is_there_unless_it_was_edited(w: &World) {
+    crate::skip::without(&["dpkg-query"]);
+    let listed = w.host("dpkg-query -Wf '${Conffiles}\\n' | grep -v -e /profile -e /skel -e bash.bashrc | awk 'NF == 2 { print $2 \"  \" $1 }'").ok();
+    w.write("sums", listed + "\n");
+    let unedited = "md5sum -c sums 2>/dev/null | sed -n 's/: OK$//p'";
+    let on_host = w.host(&format!("{unedited} | xargs -I @ find @ -perm -o=r")).ok();
+    w.ok(&["put", "sums", "."]);
+    let inside = w.sh(unedited);
+    let is_own = |path: &&str| ["/etc/nsswitch.conf", "/etc/hosts"].contains(path);
+    let missing: Vec<_> = on_host
+        .lines()
+        .filter(|path| !is_own(path) && !inside.lines().any(|it| it == *path))
+        .collect();
+    assert!(on_host.lines().count() > 20 && missing.is_empty(), "{missing:?}");
+    w.sh("! ls /etc/shadow /etc/machine-id /etc/fstab 2>/dev/null | grep .");
 }

@@ -11,7 +11,12 @@ use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
 use crate::process::{eventually, signal};
 use crate::world::World;
 
-crate::cases![a_shell_is_a_real_terminal, the_users_terminal_is_restored_however_the_shell_ends];
+crate::cases![
+    a_shell_is_a_real_terminal,
+    the_users_terminal_is_restored_however_the_shell_ends,
+    a_command_runs_on_a_terminal_of_a_type_that_it_knows,
+    a_shell_names_its_task_and_reports_refused_hosts: NetworkOff,
+];
 
 struct Terminal {
     master: File,
@@ -21,6 +26,10 @@ struct Terminal {
 
 impl Terminal {
     fn open(w: &World) -> Self {
+        Self::with(w, &["shell"])
+    }
+
+    fn with(w: &World, arguments: &[&str]) -> Self {
         let master = File::from(
             openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap(),
         );
@@ -34,7 +43,7 @@ impl Terminal {
         tcsetwinsize(&master, Winsize { ws_row: 30, ws_col: 100, ws_xpixel: 0, ws_ypixel: 0 })
             .unwrap();
         let child = w
-            .command(&["shell"])
+            .command(arguments)
             .stdin(slave.try_clone().unwrap())
             .stdout(slave.try_clone().unwrap())
             .stderr(slave)
@@ -115,4 +124,23 @@ fn the_users_terminal_is_restored_however_the_shell_ends(w: &World) {
         assert!(terminal.is_cooked());
         eventually("its processes ended", || w.count("sleep 600") == 0);
     }
+}
+
+fn a_command_runs_on_a_terminal_of_a_type_that_it_knows(w: &World) {
+    w.set("TERM", "xterm-no-such-type");
+    let script = "read -r name; echo hello-$name $(stty size) $(tput colors); exit 3";
+    for start in [&["exec", "-it"][..], &["shell", "--", "sh", "-c"]] {
+        let mut terminal = Terminal::with(w, &[start, &[script]].concat());
+        terminal.answers("you\r", "hello-you 30 100 256");
+        assert_eq!(terminal.child.wait().unwrap().code(), Some(3));
+        assert!(terminal.is_cooked());
+    }
+}
+
+fn a_shell_names_its_task_and_reports_refused_hosts(w: &World) {
+    w.sh(r#"export PS1="(venv) ${PS1-}""#);
+    let mut terminal = Terminal::open(w);
+    terminal.answers("getent hosts refused.test\r", "[default] (venv) /workspace");
+    terminal.answers("exit\r", "network_denied: refused.test was refused");
+    terminal.child.wait().unwrap();
 }
