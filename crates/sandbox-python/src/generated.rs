@@ -44,7 +44,9 @@ fn python_type(setting: &Setting) -> &'static str {
         (_, Shape::One("DURATION")) => "float | str",
         (_, Shape::One("FILE" | "DIR" | "PROGRAM")) => "str | PathLike[str]",
         (_, Shape::One(_)) => "str",
-        (_, Shape::NoFlag | Shape::Many("KEY=VALUE" | "RESOURCE=AMOUNT")) => "Mapping[str, str]",
+        (_, Shape::NoFlag | Shape::Many("KEY=VALUE" | "RESOURCE=AMOUNT" | "NAME=COMMAND")) => {
+            "Mapping[str, str]"
+        }
         (_, Shape::Many(_)) => "Sequence[str]",
     }
 }

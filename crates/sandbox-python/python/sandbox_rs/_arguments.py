@@ -100,12 +100,21 @@ def user(value: object) -> str | None:
     return optional_text("user", value)
 
 
-def variables(value: object) -> list[tuple[str, str]]:
+def variables(keyword: str, value: object) -> list[tuple[str, str]]:
     if value is None:
         return []
     if not isinstance(value, Mapping):
-        raise wrong_type("env", "a dict of strings", value)
-    return [(text("env", name), path(f"env[{name!r}]", value[name])) for name in value]
+        raise wrong_type(keyword, "a dict of strings", value)
+    return [(text(keyword, name), path(f"{keyword}[{name!r}]", value[name])) for name in value]
+
+
+def rules(secret_commands: object, **lists: object) -> dict[str, list[str]]:
+    """The rules for the network that are given, by their settings' keys."""
+    given = {key: texts(key, value) for key, value in lists.items() if value is not None}
+    if secret_commands is not None:
+        commands = variables("secret_commands", secret_commands)
+        given["secret_commands"] = [f"{name}={command}" for name, command in commands]
+    return given
 
 
 def words(value: object) -> list[bytes]:
@@ -138,7 +147,7 @@ def command(
         "script": data("command", command) if is_script else b"",
         "words": None if is_script else words(command),
         "workdir": None if workdir is None else path("workdir", workdir),
-        "env": variables(env),
+        "env": variables("env", env),
         "user": user(user_name),
         "session": optional_text("session", session),
         "fresh": switch("fresh", fresh),

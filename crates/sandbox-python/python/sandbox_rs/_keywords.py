@@ -70,6 +70,12 @@ class Settings(TypedDict, total=False):
     hide: Sequence[str] | None
     """Files in a mount that read as empty inside, written as in .gitignore. Default: []."""
 
+    hide_credentials: bool | None
+    """In a writable mount, hide the untracked files that may hold credentials, which a copy leaves behind. Default: false (agent: true)."""
+
+    host_tools: bool | None
+    """With no image, mount the toolchains on your PATH read-only: rustup, cargo's programs, pyenv, nvm, uv, conda and Go. Default: false (agent: true)."""
+
     credential_files: Sequence[str] | None
     """Files to mount read-only; a missing one is skipped with a notice. Default: []."""
 
@@ -87,6 +93,12 @@ class Settings(TypedDict, total=False):
 
     allow_unenforced: bool | None
     """Run although a given CPU, memory or pid limit cannot be enforced. Default: false."""
+
+    setup: str | None
+    """A script that runs once in each new sandbox, after the copy and before any command. Default: none."""
+
+    on_start: Sequence[str] | None
+    """Commands that run as jobs after every start, fork and rollback, such as a database. Default: []."""
 
     idle_timeout: float | str | None
     """Stop after this long with no command and no process; 0 is never. Default: 30m."""
@@ -183,6 +195,12 @@ class Settings(TypedDict, total=False):
 
     secrets: Sequence[str] | None
     """Variables whose values stay outside, and go only into HTTPS requests to those hosts. Default: []."""
+
+    secret_commands: Mapping[str, str] | None
+    """Commands of the host's that print secrets' values; each runs again after five minutes or a 401. Default: {}."""
+
+    allow_requests: Sequence[str] | None
+    """The only requests that pass to an allowed host, such as 'READ github.com/my-org/**'. Default: []."""
 
     reuse: bool | None
     """Share one sandbox among processes; false makes every open private. Default: true."""

@@ -199,17 +199,24 @@ class Allowlist:
     deny: list[str]
     allow_private: list[str]
     secrets: list[str]
+    allow_requests: list[str]
+    secret_commands: list[str]
+    """Each as `NAME=COMMAND`."""
 
 
 @dataclass(frozen=True)
 class Decision:
-    """What the rules say of one host and port. It is true if they allow it."""
+    """What the rules say of one host and port, or of one request. It is true if they allow it."""
 
     host: str
     port: int
     allowed: bool
     rule: str | None
     reason: str | None
+    method: str | None
+    path: str | None
+    requests: list[str]
+    """The rules of `allow_requests` for the host. If there are any, no other request passes."""
 
     def __bool__(self) -> bool:
         return self.allowed
@@ -235,6 +242,10 @@ class Connection:
     bytes_received: int
     unlogged: int
     """How many lines are missing just before it."""
+    method: str | None
+    """Set if it is one request to a host that has rules in `allow_requests`."""
+    path: str | None
+    """That request's path, without its query."""
 
 
 @dataclass(frozen=True)

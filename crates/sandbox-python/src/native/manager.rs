@@ -1,5 +1,6 @@
 //! All that is done to sandboxes from outside.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use pyo3::prelude::*;
@@ -125,26 +126,31 @@ impl Manager {
         Call::on(&self.0, |manager| async move { json(&manager.network().list().await?) })
     }
 
-    /// Replaces the rules or, with `keep`, adds to them.
-    fn change_rules(
-        &self,
-        keep: bool,
-        allow: Vec<String>,
-        secrets: Vec<String>,
-        deny: Option<Vec<String>>,
-        allow_private: Option<Vec<String>>,
-    ) -> PyResult<Call> {
-        let mut rules = Rules::new().allow(allow).secrets(secrets);
-        if let Some(hosts) = deny {
-            rules = rules.deny(hosts);
-        }
-        if let Some(networks) = allow_private {
-            rules = rules.allow_private(networks);
+    /// Replaces the rules or, with `keep`, adds to them. `given` has them by their settings' keys.
+    fn change_rules(&self, keep: bool, mut given: HashMap<String, Vec<String>>) -> PyResult<Call> {
+        type Add = fn(Rules, Vec<String>) -> Rules;
+        let kinds: [(&str, Add); 6] = [
+            ("allow", Rules::allow),
+            ("secrets", Rules::secrets),
+            ("secret_commands", Rules::secret_commands),
+            ("deny", Rules::deny),
+            ("allow_private", Rules::allow_private),
+            ("allow_requests", Rules::allow_requests),
+        ];
+        let mut rules = Rules::new();
+        for (key, add) in kinds {
+            if let Some(entries) = given.remove(key) {
+                rules = add(rules, entries);
+            }
         }
         Call::on(&self.0, |manager| async move {
             let network = manager.network();
             json(&if keep { network.add(rules).await } else { network.set(rules).await }?)
         })
+    }
+
+    fn remove_rules(&self, rules: Vec<String>) -> PyResult<Call> {
+        Call::on(&self.0, |manager| async move { json(&manager.network().remove(rules).await?) })
     }
 
     fn check_host(&self, target: String) -> PyResult<Call> {

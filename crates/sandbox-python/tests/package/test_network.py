@@ -52,6 +52,27 @@ def test_rules_are_given_changed_checked_and_logged(rule, monkeypatch):
     task.purge()
 
 
+def test_requests_are_narrowed_and_a_secret_comes_from_a_command(rule):
+    task, command = Manager("a"), "echo ghp_$((1234567890))"
+    secret = {"secrets": ["TOKEN@api.test"], "secret_commands": {"TOKEN": command}}
+    with Sandbox.open("a", allow=[rule], **secret) as box:
+        assert box.exec("printf %s ${#TOKEN}").stdout == "14"
+        task.add_rules(allow_requests=["GET web.test/open/**"])
+        assert task.rules().secret_commands == [f"TOKEN={command}"]
+        assert box.exec("curl -s web.test/open/a?b").stdout == "hello"
+        assert box.exec("curl -sf web.test/closed").exit_code == 22
+        requests = [(it.method, it.path, it.allowed) for it in task.network_log() if it.method]
+        assert requests == [("GET", "/open/a", True), ("GET", "/closed", False)]
+        refused = task.check_host("POST web.test:80/open/a")
+        assert (refused.allowed, refused.requests) == (False, ["GET web.test/open/**"])
+
+        task.remove_rules("GET web.test/open/**", "TOKEN")
+        assert box.exec("curl -s web.test/closed").stdout == "hello"
+        task.set_rules(**secret)
+        assert (task.rules().allow, task.rules().secrets) == ([], ["TOKEN@api.test"])
+    task.purge()
+
+
 def test_a_job_keeps_its_network_after_python_has_gone(rule, anywhere):
     job = "until [ -e out/go ]; do sleep 0.05; done; curl -s web.test >out/x; mv out/x out/got"
     program = (

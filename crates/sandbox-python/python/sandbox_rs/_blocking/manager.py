@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import builtins
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from .. import _arguments
@@ -171,46 +171,59 @@ class Manager:
         self,
         *allow: str,
         secrets: Sequence[str] = (),
+        secret_commands: Mapping[str, str] | None = None,
         deny: Sequence[str] | None = None,
         allow_private: Sequence[str] | None = None,
+        allow_requests: Sequence[str] | None = None,
     ) -> builtins.list[Notice]:
         """Replaces `allow` and `secrets` at once. With none, the sandbox is offline.
 
-        `deny` and `allow_private` stay unless they are given.
+        The other rules stay unless they are given.
         """
-        return self._change_rules(False, allow, secrets, deny, allow_private)
+        rules = _arguments.rules(
+            secret_commands,
+            allow=allow,
+            secrets=secrets,
+            deny=deny,
+            allow_private=allow_private,
+            allow_requests=allow_requests,
+        )
+        return notices_of(json.loads(wait_in_thread(self._native.change_rules(False, rules))))
 
     def add_rules(
         self,
         *allow: str,
         secrets: Sequence[str] = (),
+        secret_commands: Mapping[str, str] | None = None,
         deny: Sequence[str] = (),
         allow_private: Sequence[str] = (),
+        allow_requests: Sequence[str] = (),
     ) -> builtins.list[Notice]:
         """Keeps the task's rules, and adds these."""
-        return self._change_rules(True, allow, secrets, deny, allow_private)
-
-    def _change_rules(
-        self, keep: bool, allow: object, secrets: object, deny: object, allow_private: object
-    ) -> builtins.list[Notice]:
-        call = self._native.change_rules(
-            keep,
-            _arguments.texts("allow", allow),
-            _arguments.texts("secrets", secrets),
-            _arguments.optional_texts("deny", deny),
-            _arguments.optional_texts("allow_private", allow_private),
+        rules = _arguments.rules(
+            secret_commands,
+            allow=allow,
+            secrets=secrets,
+            deny=deny,
+            allow_private=allow_private,
+            allow_requests=allow_requests,
         )
+        return notices_of(json.loads(wait_in_thread(self._native.change_rules(True, rules))))
+
+    def remove_rules(self, *rules: str) -> builtins.list[Notice]:
+        """Takes away hosts, secrets by their names, or rules as `rules` lists them."""
+        call = self._native.remove_rules(_arguments.texts("rules", rules))
         return notices_of(json.loads(wait_in_thread(call)))
 
     def check_host(self, target: str) -> Decision:
-        """Says which rule decides for `HOST[:PORT]`. It connects to nothing."""
+        """Says which rule decides for `HOST[:PORT]` or `METHOD HOST/PATH`, without connecting."""
         call = self._native.check_host(_arguments.text("target", target))
         return build(Decision, json.loads(wait_in_thread(call)))
 
     def network_log(self) -> builtins.list[Connection]:
         """The latest connections and refusals, the oldest first."""
         logged = json.loads(wait_in_thread(self._native.network_log()))
-        return [build(Connection, entry) for entry in logged]
+        return [build(Connection, {"method": None, "path": None} | entry) for entry in logged]
 
     def reached(self) -> builtins.list[str]:
         """The fewest rules that allow all that the log shows as reached, for `set_rules`."""
