@@ -80,3 +80,17 @@ impl Preparation {
         best_effort(state_files::save(&self.file, mark));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mark_of_format_1_is_read() {
+        let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/v1/setup.json");
+        let Ok(Loaded::Found(mark)) = state_files::load::<SetupMark>(sample.as_ref()) else {
+            panic!("the sample was not read");
+        };
+        assert_eq!((&*mark.setup, &*mark.incarnation), ("9f86d081884c7d65", "a1b2c3"));
+    }
+}
