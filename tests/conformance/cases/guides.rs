@@ -1,10 +1,12 @@
 //! The `sh` blocks of the guides, run as they stand but for the image. The Python suites run the other two.
 
+use super::agents::Laptop;
 use crate::lab::lab;
 use crate::world::World;
 
 crate::cases![
-    the_guide_to_a_laptop_works: Images & HostPaths & Kernel,
+    the_guide_to_a_laptop_works: HostPaths & Kernel,
+    the_guide_to_an_mcp_client_works: Images & HostPaths & Kernel,
     the_guide_to_a_cluster_works: Kube,
 ];
 
@@ -34,8 +36,20 @@ fn commands_of(w: &World, guide: &str) -> String {
 }
 
 fn the_guide_to_a_laptop_works(w: &World) {
+    let laptop = Laptop::new(w);
+    w.set("SANDBOX_ALLOW", &laptop.rule);
+    // With no terminal, the agent takes its prompt from stdin.
+    w.write("../prompt", "RUN[echo 'print(42)' >answer.py]");
+    let commands = commands_of(w, "laptop").replace("apply --undo", "apply --undo <answer.py");
+    let said = w.host(&format!("exec <../prompt\n{commands}")).ok();
+    assert!(said.contains("ALL-DONE") && said.contains("+print(42)"), "{said}");
+    assert_eq!(w.host("git status --porcelain").ok(), "");
+    assert_eq!(w.sh("cat answer.py"), "print(42)");
+}
+
+fn the_guide_to_an_mcp_client_works(w: &World) {
     w.host("git init -q && echo .env >.gitignore && echo secret >.env && echo old >main.py").ok();
-    let said = w.host(&format!("{CLIENT}\n{}", commands_of(w, "laptop"))).ok();
+    let said = w.host(&format!("{CLIENT}\n{}", commands_of(w, "mcp"))).ok();
     assert!(said.contains("/root/venv/bin/python") && said.contains("+print(42)"), "{said}");
     assert_eq!(
         w.host("LC_ALL=C ls -A; cat main.py answer.py .env").ok(),

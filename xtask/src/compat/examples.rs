@@ -39,6 +39,12 @@ pub fn export(lab: &Lab, release: &str) -> Result<TempDir> {
     git.current_dir(root()).args(["archive", "--output"]).arg(&archive);
     run(git.args([release, "README.md", "docs", "pyproject.toml", "crates/sandbox/examples"]))?;
     run(Command::new("tar").arg("-xmf").arg(archive).current_dir(&tree))?;
+    // Before `sandbox agent`, the guide for a laptop was that for an MCP client.
+    let [laptop, mcp] = ["docs/guides/laptop.md", "docs/guides/mcp.md"];
+    if !tree.path().join(mcp).exists() {
+        fs::rename(tree.path().join(laptop), tree.path().join(mcp))?;
+        fs::copy(root().join(laptop), tree.path().join(laptop))?;
+    }
     for (guide, step) in UPGRADE_STEPS {
         let page = tree.path().join(format!("docs/guides/{guide}.md"));
         fs::write(&page, format!("```sh\n{step}\n```\n{}", fs::read_to_string(&page)?))?;
