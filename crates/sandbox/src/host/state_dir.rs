@@ -7,6 +7,8 @@
 //!           states/NAME.json    its mounts as they were at its last start, and the notices that are due
 //!           history/PROFILE/NAME/   what was run in it
 //!           tasks/NAME/         its durable home and workspace, snapshots and baseline
+//!           agents/             the directories that tasks are bound to, and the hosts that are always allowed
+//!           etc-1/              a cache of the files of the host's /etc that are as their packages installed them
 //!           private/            the git directories of private sandboxes, until all in them has been carried
 //!           native/, own/       the sandboxes of the native runtime, and of programs' own runtimes
 //!           images-1/           the native runtime's images, unless `image_dir` is set
