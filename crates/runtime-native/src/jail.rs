@@ -371,7 +371,8 @@ mod tests {
             if let Step::CloneTree { attributes, .. } = step {
                 assert!(index < left && attributes.contains(MountAttrFlags::MOUNT_ATTR_NOSUID));
                 let writable = !attributes.contains(MountAttrFlags::MOUNT_ATTR_RDONLY);
-                let is_its_own = purpose.ends_with("/guest/state") || purpose.ends_with("/tmp");
+                let is_its_own =
+                    ["/guest/state", "/tmp", "/bundle.pem"].iter().any(|it| purpose.ends_with(it));
                 assert_eq!(writable, is_its_own, "{purpose}");
             }
         }

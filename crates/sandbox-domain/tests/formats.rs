@@ -104,7 +104,7 @@ fn a_tasks_rules_are_read_whole_and_give_the_same_placeholder() {
         placeholders::placeholder(&rules.seed, "TOKEN", "ghp_0123456789abcdef"),
         "ghp_4vb87oQBfHNH6ZYp"
     );
-    assert!(StoredRules::decode(br#"{"format": 2}"#).is_err());
+    assert!(StoredRules::decode(br#"{"format": 3}"#).is_err());
 }
 
 #[test]
