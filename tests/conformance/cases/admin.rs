@@ -37,7 +37,7 @@ fn tasks(listed: &Value) -> Vec<String> {
 
 fn usage_is_shown_and_asking_neither_wakes_nor_keeps_awake(w: &World) {
     start_hog(w, &["--idle-timeout", "2s"]);
-    w.sh("head -c 3M /dev/urandom >file; ln file again; ln -s /usr everything");
+    w.sh("head -c 20M /dev/urandom >file; ln file again; ln -s /usr everything");
     let quick = if w.target.has(Need::Kube) { &["ls", "--usage"][..] } else { &["ls"] };
     for usage in [&w.json(&["status"])["usage"], &w.json(quick)[0]["usage"]] {
         let memory = usage["memory_bytes"].as_u64().unwrap_or_default();
@@ -57,7 +57,7 @@ fn usage_is_shown_and_asking_neither_wakes_nor_keeps_awake(w: &World) {
     );
     if w.target.has(Need::HostPaths) {
         assert!(
-            (3 << 20..4 << 20).contains(&stopped["usage"]["disk_bytes"].as_u64().unwrap()),
+            (20 << 20..30 << 20).contains(&stopped["usage"]["disk_bytes"].as_u64().unwrap()),
             "{stopped}"
         );
     }

@@ -237,11 +237,14 @@ fn a_snapshot_outlives_its_sandbox_and_a_forced_fork_can_be_undone(w: &World) {
 }
 
 fn a_full_disk_leaves_the_old_state(w: &World) {
-    w.disk("../state", "24m");
+    w.disk("../state", "32m");
     w.sh("head -c 8M /dev/urandom >old");
     w.ok(&["snapshot", "save", "s"]);
     w.sh("rm old; echo new >new; sleep 600 >/dev/null 2>&1 &");
-    host(w, "head -c 8M /dev/zero >../state/filler");
+    host(
+        w,
+        "head -c $(($(df --output=avail ../state | tail -1) - 5120))K /dev/zero >../state/filler",
+    );
     w.error("limit_exceeded", &["rollback", "s"]);
     assert!(w.error("limit_exceeded", &["fork", "--from", "s", "b"]).contains("space"));
     w.sh("head -c 4M /dev/urandom >more");

@@ -112,6 +112,8 @@ fn holders(w: &World) -> String {
 fn no_saved_state_holds_a_forwarded_value(w: &World) {
     let look = r#"echo "${AUTH-unset}|${LIST[1]-}|$(type -t call)|$SHORT|$PLAIN""#;
     let forwarding = |script: &str| w.ok(&["exec", "--forward-env", "T,N", script]);
+    // A task would remember the names of the call that creates it.
+    w.sh("true");
     w.set("N", "1");
     w.set("T", "t0ken '\"$`\\\nend");
     forwarding(
@@ -135,6 +137,7 @@ fn no_saved_state_holds_a_forwarded_value(w: &World) {
 
 fn a_forwarded_value_is_found_as_a_plain_sh_quotes_it(w: &World) {
     w.use_image("busybox");
+    w.sh("true");
     w.set("T", "t0ken's \"value\"");
     w.ok(&["exec", "--forward-env", "T", r#"export AUTH="Bearer $T""#]);
     assert_eq!(w.sh("echo ${AUTH-unset}; grep -rls 't0ke[n]' /.sandbox/state; true"), "unset");
