@@ -17,8 +17,9 @@ pub const MOUNTED_AT: &str = "/etc/.installed";
 /// The cache's directory in `state_dir`. The 1 is its format.
 pub const CACHE: &str = "etc-1";
 const DPKG_STATUS: &str = "/var/lib/dpkg/status";
-/// A sandbox has a login and variables of its own.
-const LEFT_OUT: [&str; 5] = ["bash.bashrc", "environment", "profile", "profile.d", "skel"];
+/// A sandbox has a login and variables of its own. Maven needs no settings, and a company's own package may put a password in them.
+const LEFT_OUT: [&str; 6] =
+    ["bash.bashrc", "environment", "maven/settings.xml", "profile", "profile.d", "skel"];
 const MAX_FILE: u64 = 4 << 20;
 const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
