@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use sandbox_domain::Result;
+use sandbox_domain::working_copy::tokens::{MAX_SEARCHED, Tokens};
 use sandbox_fs::is_absence;
 
 use crate::errors::failed;
@@ -27,4 +28,10 @@ pub fn read_small_file(path: &Path) -> Result<Option<Vec<u8>>> {
         Ok(None)
     };
     read().map_err(|error| failed(path, error))
+}
+
+/// Whether a file has one of `tokens`. It is false for one that cannot be read.
+pub fn holds_a_token(path: &Path, size: u64, tokens: &Tokens) -> bool {
+    size <= MAX_SEARCHED
+        && read_small_file(path).is_ok_and(|content| content.is_some_and(|it| tokens.are_in(&it)))
 }

@@ -1,5 +1,6 @@
 //! Which of the user's files a copy has, as the host's git and the domain say.
 
+use std::cell::LazyCell;
 use std::collections::HashSet;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -10,6 +11,7 @@ use sandbox_domain::ports::CopySource;
 use sandbox_domain::repository::config::Filter;
 use sandbox_domain::working_copy::apply::STAGING_NAME;
 use sandbox_domain::working_copy::incoming::{Admission, FileFacts, admit};
+use sandbox_domain::working_copy::tokens::Tokens;
 use sandbox_domain::working_copy::{InnerPath, VersionKind, listed};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_fs::tree::MAX_DEPTH;
@@ -18,9 +20,10 @@ use sandbox_protocol::copies::{ScannedDir, ScannedEntry, ScannedKind};
 
 use super::checkouts::{Checkout, Checkouts};
 use crate::baseline::Baseline;
-use crate::baseline::cache::LastSync;
+use crate::baseline::cache::{self, KnownFiles, LastSync};
 use crate::errors::failed;
 use crate::patterns::Patterns;
+use crate::small_file::holds_a_token;
 
 pub struct HostFile {
     pub path: InnerPath,
@@ -161,7 +164,27 @@ impl HostListing {
             }
             file.admission = admit(&file.path, file.facts);
         }
+        listing.search_for_tokens(source, baseline);
         Ok(listing)
+    }
+
+    /// Judges again the untracked files that hold one of the caller's tokens. Those that the copy has already are not read.
+    fn search_for_tokens(&mut self, source: &CopySource<'_>, baseline: &Baseline) {
+        let tokens = Tokens::of(source.host.caller);
+        let known = LazyCell::new(|| cache::load::<KnownFiles>(&baseline.store, cache::OF_HOST));
+        let is_unchanged = |HostFile { path, entry, .. }: &HostFile| {
+            let version = baseline.record(path).and_then(|record| record.version());
+            version.is_some_and(|version| known.has(path.as_bytes(), entry, &version))
+        };
+        for file in self.files.iter_mut().filter(|_| !tokens.is_empty()) {
+            if file.admission == Admission::Content && !file.facts.is_tracked && !is_unchanged(file)
+            {
+                let path = source.path_of(&file.path);
+                file.facts.holds_a_token = file.entry.kind == ScannedKind::File
+                    && holds_a_token(&path, file.entry.size, &tokens);
+                file.admission = admit(&file.path, file.facts);
+            }
+        }
     }
 
     pub fn file(&self, path: &InnerPath) -> Option<&HostFile> {
@@ -297,6 +320,7 @@ impl Lister<'_, '_> {
             is_included: !self.included.is_empty() && self.included.has(path, is_dir),
             is_ignored,
             filter: Filter::None,
+            holds_a_token: false,
         }
     }
 

@@ -11,7 +11,9 @@ use sandbox_domain::repository::guard::is_git_dir;
 use sandbox_domain::repository::index::Index;
 use sandbox_domain::repository::mounted::{Location, MountSurvey, RootRepository, Trusted};
 use sandbox_domain::working_copy::InnerPath;
-use sandbox_domain::working_copy::incoming::{is_hidden_in_a_mount, may_hold_credentials};
+use sandbox_domain::working_copy::incoming::{
+    is_hidden_in_a_mount, is_searched_in_a_mount, may_hold_credentials,
+};
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_fs::{Directory, Step, Walk};
 
@@ -19,6 +21,7 @@ use crate::git::repository::{self, READ_TIMEOUT, Repository, alternates, locate,
 use crate::git::state::read_index;
 use crate::host::guard::kind_at;
 use crate::patterns::Patterns;
+use crate::small_file::holds_a_token;
 
 /// The most directories that are read in one mount. That takes about a second.
 const MAX_DIRS: usize = 100_000;
@@ -57,8 +60,9 @@ fn look_through(top: &Path, depth: usize, dirs: &MountedDirs) -> Result<Found> {
         }
         while let Ok(Some(Step::Entry(entry))) = walk.step() {
             let is_dir = entry.is_dir();
-            let is_suspect =
-                seeks_credentials && !is_dir && may_hold_credentials(entry.name.as_bytes());
+            let is_suspect = seeks_credentials
+                && ((level < 2 && !dirs.tokens.is_empty())
+                    || may_hold_credentials(entry.name.as_bytes()));
             if is_bare
                 || entry.name == ".git"
                 || !(is_dir || (entry.kind.is_file() && (is_suspect || !hide.is_empty())))
@@ -75,7 +79,9 @@ fn look_through(top: &Path, depth: usize, dirs: &MountedDirs) -> Result<Found> {
                     .hidden
                     .push((path, if is_dir { PathKind::Directory } else { PathKind::File }));
             } else if is_suspect
-                && inner.is_some_and(|it| is_hidden_in_a_mount(&it) && !included.has(&it, false))
+                && !is_dir
+                && inner
+                    .is_some_and(|it| is_credential(&path, &it, dirs) && !included.has(&it, false))
             {
                 found.credentials.push(path);
             } else if is_dir && level < depth && path != dirs.state_dir {
@@ -85,6 +91,13 @@ fn look_through(top: &Path, depth: usize, dirs: &MountedDirs) -> Result<Found> {
     }
     found.is_cut_short |= found.hidden.len() > MAX_FOUND;
     Ok(found)
+}
+
+fn is_credential(path: &Path, inner: &InnerPath, dirs: &MountedDirs) -> bool {
+    let has_a_token =
+        || path.metadata().is_ok_and(|it| holds_a_token(path, it.len(), &dirs.tokens));
+    is_hidden_in_a_mount(inner)
+        || (!dirs.tokens.is_empty() && is_searched_in_a_mount(inner) && has_a_token())
 }
 
 fn tops(dirs: &MountedDirs) -> BTreeSet<&PathBuf> {
@@ -166,11 +179,10 @@ fn untracked(
         let Some(Ok(repository)) = location.map(|it| repository::open(it, host)) else { continue };
         let work_tree = repository.location.dir().to_owned();
         let Ok(index) = read_index(&repository.git.with_timeout(READ_TIMEOUT)) else { continue };
-        let suspects = index.paths().filter(|path| {
-            path.rsplit(|byte| *byte == b'/').next().is_some_and(may_hold_credentials)
-        });
-        let tracked: BTreeSet<_> =
-            suspects.map(|path| work_tree.join(OsStr::from_bytes(path))).collect();
+        let names: BTreeSet<_> = files.iter().filter_map(|file| file.file_name()).collect();
+        let paths = index.paths().map(|path| Path::new(OsStr::from_bytes(path)));
+        let suspects = paths.filter(|path| path.file_name().is_some_and(|it| names.contains(it)));
+        let tracked: BTreeSet<_> = suspects.map(|path| work_tree.join(path)).collect();
         files.retain(|file| !tracked.contains(file));
     }
     files

@@ -10,6 +10,7 @@ use sandbox_domain::repository::coverage::{is_readable, is_writable};
 use sandbox_domain::repository::mounted::MountSurvey;
 use sandbox_domain::settings::Effective;
 use sandbox_domain::state::record::CreationMetadata;
+use sandbox_domain::working_copy::tokens::Tokens;
 
 use crate::context::Context;
 
@@ -25,6 +26,9 @@ pub fn dirs_among(
         state_dir: context.host.state_dir().into(),
         ..Default::default()
     };
+    if settings.hide_credentials {
+        dirs.tokens = Tokens::of(&context.call.caller);
+    }
     for (dir, is_writable) in sources {
         if is_writable && settings.protect_git {
             dirs.protected.push(dir.clone());

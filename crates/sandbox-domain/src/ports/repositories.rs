@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::working_copy::HostAccess;
 use crate::repository::guard::GuardedDisk;
 use crate::repository::mounted::{MountSurvey, MountedRepository};
+use crate::working_copy::tokens::Tokens;
 use crate::{Notice, Result};
 
 /// The mounted directories to look through. They have no link in their paths.
@@ -20,6 +21,8 @@ pub struct MountedDirs {
     pub with_credentials: Vec<PathBuf>,
     /// The patterns of `copy_include`, which name such files that are wanted.
     pub included: Vec<String>,
+    /// The caller's tokens, by which more such files are found.
+    pub tokens: Tokens,
     /// What no sandbox sees anyway.
     pub state_dir: PathBuf,
 }

@@ -16,6 +16,8 @@ pub struct FileFacts {
     /// Whether the copy has it already. That alone does not admit it: a user may fill in the `.env` that an agent made.
     pub is_in_baseline: bool,
     pub filter: Filter,
+    /// Whether it was searched, and has one of the caller's tokens.
+    pub holds_a_token: bool,
 }
 
 /// What a copy gets of a file.
@@ -43,7 +45,8 @@ pub fn admit(path: &InnerPath, facts: FileFacts) -> Admission {
         FileFacts { is_ignored: true, is_included: true, .. } => Admission::OneWay,
         FileFacts { is_ignored: true, .. } => Admission::Ignored,
         _ if is_filtered => Admission::Unfiltered,
-        _ if !facts.is_included && may_hold_credentials(path.name()) => Admission::Credential,
+        _ if facts.is_included => Admission::Content,
+        _ if facts.holds_a_token || may_hold_credentials(path.name()) => Admission::Credential,
         _ => Admission::Content,
     }
 }
@@ -53,6 +56,16 @@ pub fn is_hidden_in_a_mount(path: &InnerPath) -> bool {
     const PACKAGES: [&[u8]; 4] = [b"node_modules", b"site-packages", b"dist-packages", b"vendor"];
     let is_roots = [&b"cacert.pem"[..], b"cert.pem"].contains(&path.name());
     may_hold_credentials(path.name()) && !is_roots && !path.names().any(|it| PACKAGES.contains(&it))
+}
+
+/// Whether `hide_credentials` searches a file for the caller's tokens. To read all that git ignores would take too long,
+/// and tools keep their settings at the top or in a directory such as `.claude`.
+pub fn is_searched_in_a_mount(path: &InnerPath) -> bool {
+    match path.names().collect::<Vec<_>>()[..] {
+        [_] => true,
+        [dir, _] => dir.starts_with(b"."),
+        _ => false,
+    }
 }
 
 pub fn may_hold_credentials(name: &[u8]) -> bool {

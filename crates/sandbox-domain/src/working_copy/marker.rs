@@ -140,7 +140,10 @@ pub fn copied_again(dir: &Path) -> Notice {
 /// The error for a `diff` or an `apply` on a task that has no copy.
 pub fn no_copy() -> Error {
     let message = format!("this task's {WORKSPACE} is not a copy that was made from this machine");
-    Error::invalid(message, "start a task with {set copy_cwd}")
+    Error::invalid(
+        message,
+        "start a task with {set copy_cwd}; if this one had a copy before, that and {recreate} bring it back",
+    )
 }
 
 /// The error for a call that needs the user's directory, which is no longer at `dir`.

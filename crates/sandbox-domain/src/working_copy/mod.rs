@@ -15,6 +15,7 @@ pub mod review;
 mod selection;
 mod skip_reason;
 pub mod three_way;
+pub mod tokens;
 pub mod uncommitted;
 mod versions;
 
