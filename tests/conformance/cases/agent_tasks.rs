@@ -12,6 +12,10 @@ crate::cases![
     a_task_is_bound_to_its_repository_until_it_is_purged: HostPaths,
     with_no_terminal_the_streams_and_the_status_pass_through: HostPaths,
     a_mount_hides_the_credentials_that_a_copy_leaves_behind: HostPaths,
+    a_file_that_holds_a_token_of_the_callers_stays_outside: HostPaths,
+    directories_of_one_name_that_start_at_once_get_a_task_each: HostPaths,
+    an_entry_gets_its_line_its_arguments_and_its_files_paths: HostPaths,
+    the_summary_and_a_conflict_give_steps_that_work: HostPaths,
     the_callers_program_comes_with_what_it_needs: HostPaths & Snapshots,
     toolchains_come_without_their_credentials: Native,
     a_bad_entry_or_a_missing_key_changes_nothing,
@@ -83,6 +87,71 @@ fn a_mount_hides_the_credentials_that_a_copy_leaves_behind(w: &World) {
     w.write(".npmrc", "SECRET\n");
     assert_eq!(w.ok(&["agent", "--", "sh", "-c", "cat .env .npmrc; echo mounted >new"]), "");
     assert_eq!(w.host("cat new .env").ok(), "mounted\nSECRET");
+    w.write("deploy/.env", "SECRET\n");
+    assert_eq!(w.ok(&["agent", "--", "cat", "deploy/.env"]), "");
+}
+
+fn a_file_that_holds_a_token_of_the_callers_stays_outside(w: &World) {
+    let token = "sk-ant-api03-T0KEN0123456789abcdef";
+    w.set("ANY_NAME", token);
+    w.host(INIT).ok();
+    w.write(".envrc", format!("export KEY={token}\n"));
+    w.write(".tool/settings.json", format!(r#"{{"key": "{token}"}}"#));
+    w.write("notes", "harmless\n");
+    let search = ["--", "sh", "-c", "grep -rl 'T0KE[N]' .; cat notes"];
+    let ran = w.run(&[&["agent"][..], &search].concat());
+    assert_eq!(ran.stdout, "harmless");
+    assert!(ran.stderr.contains("credentials: .envrc, .tool/settings.json"), "{ran:?}");
+    w.write("notes", token);
+    assert_eq!(w.ok(&[&["agent"][..], &search].concat()), "harmless");
+    assert_eq!(w.ok(&["diff"]), "");
+    assert_eq!(w.host("grep -rlD skip T0KEN ../state").stdout, "");
+    assert_eq!(w.ok(&[&["agent", "--task", "mounted", "--mount-cwd"][..], &search].concat()), "");
+}
+
+fn directories_of_one_name_that_start_at_once_get_a_task_each(w: &World) {
+    let start = "(mkdir -p $n/app; cd $n/app; echo $n >f; sandbox agent -q -- cat f 2>&1) &";
+    assert_eq!(
+        w.host(&format!("{{ for n in 1 2 3; do {start} done; wait; }} | sort")).ok(),
+        "1\n2\n3"
+    );
+
+    w.write("4/app/f", "");
+    assert_eq!(w.host("cd 4/app; sandbox agent -v /no/such/dir:/x -- true").code, 125);
+    assert!(w.host("cd 4/app; sandbox status").stderr.contains("\"default\""));
+    w.ok(&["rm", "--purge", "--yes", "app", "app-2", "app-3"]);
+}
+
+fn an_entry_gets_its_line_its_arguments_and_its_files_paths(w: &World) {
+    let hook = w.dir("../home/.mine/hooks").join("hook");
+    w.write("../home/.mine/hooks/hook", "echo hooked");
+    w.write("../home/.mine/a.json", json!({ "hook": hook, "token": "SECRET" }).to_string());
+    w.write(
+        "../home/.config/sandbox/config.toml",
+        r#"
+        agents.mine.command = "cd /tmp && . $(grep -o '/[^\"]*' ~/.mine/a.json) && A=1 printenv"
+        agents.mine.files = ["~/.mine/a.json", "~/.mine/hooks"]
+        agents.broken = { command = ["echo", "started"], prepare = "exit 3" }"#,
+    );
+    let ran = w.run(&["agent", "mine", "--", "A", "PWD"]);
+    assert_eq!(ran.stdout, "hooked\n1\n/tmp", "{ran:?}");
+    assert!(ran.stderr.contains("a.json is copied without the credentials in: token"), "{ran:?}");
+    let ran = w.run(&["agent", "broken"]);
+    assert!(ran.code == 125 && ran.stdout.is_empty() && ran.stderr.contains("`prepare` failed"));
+}
+
+fn the_summary_and_a_conflict_give_steps_that_work(w: &World) {
+    w.write("f", "old\n");
+    w.host(INIT).ok();
+    let script =
+        "git switch -qc topic; git commit -qm x --allow-empty; git switch -q -; echo agent >f";
+    let ran = w.run(&["agent", "--", "sh", "-c", script]);
+    assert!(ran.stderr.contains("1 commit made on another branch"), "{ran:?}");
+    w.write("f", "user\n");
+    let conflict = w.error("conflict", &["agent", "--", "true"]);
+    assert!(conflict.contains("sync --markers") && !conflict.contains("copy-cwd"), "{conflict}");
+    w.ok(&["sync", "--markers"]);
+    assert_eq!(w.ok(&["agent", "--", "grep", "-c", "^<<<<<<<", "f"]), "1");
 }
 
 fn the_callers_program_comes_with_what_it_needs(w: &World) {

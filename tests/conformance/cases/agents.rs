@@ -1,7 +1,7 @@
 //! Claude Code and Codex themselves, inside a sandbox, against a scripted model.
 
 use crate::lab::lab;
-use crate::process::eventually;
+use crate::process::{Ran, eventually};
 use crate::servers::Servers;
 use crate::skip;
 use crate::tmux::Tmux;
@@ -53,6 +53,11 @@ impl Laptop {
         Self { rule: servers.rule("api.test:443", "https"), servers, key, bin }
     }
 
+    /// Runs a script on the host, with the agents on its `PATH`.
+    pub fn host(&self, w: &World, script: &str) -> Ran {
+        w.host(&format!("PATH={}:$PATH\n{script}", self.bin))
+    }
+
     fn assert_the_model_got_the_key_and_the_instructions(&self, w: &World) {
         let requests = self.servers.requests();
         let is_whole = |request: &serde_json::Value| {
@@ -72,8 +77,11 @@ impl Laptop {
 
 fn commits_a_change_with_no_terminal(w: &World, agent: &str, verb: &str, preference: &str) {
     let laptop = Laptop::new(w);
-    let ran =
-        w.run(&["agent", "--allow", &laptop.rule, agent, "--", verb, &format!("RUN[{COMMIT}]")]);
+    w.write(r#"a "b\/kept"#, "");
+    w.set("PROMPT", format!("RUN[cd /workspace; {COMMIT}]"));
+    let rule = &laptop.rule;
+    let ran = laptop
+        .host(w, &format!(r#"cd a\ *; sandbox agent --allow {rule} {agent} -- {verb} "$PROMPT""#));
     assert_eq!((ran.code, &*ran.stdout), (0, "ALL-DONE"), "{ran:?}");
     let summary = "sandbox: 1 file changed: `sandbox diff`, then `sandbox apply`\nsandbox: 1 commit made: `sandbox apply --branch NAME`";
     assert!(ran.stderr.ends_with(summary), "{}", ran.stderr);

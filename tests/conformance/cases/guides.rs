@@ -28,11 +28,14 @@ fn page(name: &str) -> String {
     std::fs::read_to_string(format!("{docs}/{name}")).unwrap()
 }
 
-fn commands_of(w: &World, guide: &str) -> String {
+fn blocks_of(guide: &str) -> String {
     let page = page(&format!("guides/{guide}.md"));
-    let blocks = page.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
+    page.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect()
+}
+
+fn commands_of(w: &World, guide: &str) -> String {
     ["SANDBOX_IMAGE", "SANDBOX_NETWORK"].into_iter().for_each(|name| w.unset(name));
-    format!("set -ex\n{}", blocks.collect::<String>().replace("python:3.12", &w.image("debian")))
+    format!("set -ex\n{}", blocks_of(guide).replace("python:3.12", &w.image("debian")))
 }
 
 fn the_guide_to_a_laptop_works(w: &World) {
@@ -40,8 +43,8 @@ fn the_guide_to_a_laptop_works(w: &World) {
     w.set("SANDBOX_ALLOW", &laptop.rule);
     // With no terminal, the agent takes its prompt from stdin.
     w.write("../prompt", "RUN[echo 'print(42)' >answer.py]");
-    let commands = commands_of(w, "laptop").replace("apply --undo", "apply --undo <answer.py");
-    let said = w.host(&format!("exec <../prompt\n{commands}")).ok();
+    let commands = blocks_of("laptop").replace("apply --undo", "apply --undo <answer.py");
+    let said = laptop.host(w, &format!("set -ex; exec <../prompt\n{commands}")).ok();
     assert!(said.contains("ALL-DONE") && said.contains("+print(42)"), "{said}");
     assert_eq!(w.host("git status --porcelain").ok(), "");
     assert_eq!(w.sh("cat answer.py"), "print(42)");

@@ -54,20 +54,18 @@ pub async fn start(options: AgentOptions, settings: &Settings, console: &Console
         exec::with_variables(command.timeout(options.timeout.unwrap_or_default()), &options.env)
     };
     adjust(Command::shell(""))?.check()?;
-    let mut launch = Launch::new(settings, choice, arguments).await?;
-    if let Err(no_key) = launch.find_key().await {
-        // An agent that runs has its key, also if this terminal lacks the variable.
-        let Some(sandbox) = (if is_interactive { launch.open_if_there().await } else { None })
-        else {
-            return Err(no_key);
-        };
-        let job = launch.running_job(&sandbox).await?.ok_or(no_key)?;
-        return with_sandbox(async { Ok(sandbox) }, console, async |sandbox, signals| {
-            return_to(sandbox, &job, &launch.begin(sandbox, Some(&job)).await, signals, console)
-                .await
-        })
-        .await;
-    }
+    let launch = loop {
+        let mut launch = Launch::new(settings, choice, arguments.clone()).await?;
+        match launch.find_key().await {
+            Err(no_key) if is_interactive => {
+                return return_without_key(&launch, no_key, console).await;
+            }
+            found => found?,
+        }
+        if launch.bind().await? {
+            break launch;
+        }
+    };
     with_sandbox(launch.open(), console, async |sandbox, signals| {
         if is_interactive && let Some(job) = launch.running_job(sandbox).await? {
             return return_to(
@@ -108,6 +106,16 @@ pub async fn start(options: AgentOptions, settings: &Settings, console: &Console
         let (title, rows, columns) = (launch.title(), terminal.rows, terminal.columns);
         let (_, process) = sandbox.start_attached(command, &title, rows, columns).await?;
         show(sandbox, terminal, process, &run, signals, console).await
+    })
+    .await
+}
+
+/// An agent that runs has its key, also if this terminal lacks the variable.
+async fn return_without_key(launch: &Launch, no_key: Error, console: &Console) -> Result<u8> {
+    let Some(sandbox) = launch.open_if_there().await else { return Err(no_key) };
+    let job = launch.running_job(&sandbox).await?.ok_or(no_key)?;
+    with_sandbox(async { Ok(sandbox) }, console, async |sandbox, signals| {
+        return_to(sandbox, &job, &launch.begin(sandbox, Some(&job)).await, signals, console).await
     })
     .await
 }
@@ -194,7 +202,8 @@ async fn finish(sandbox: &Sandbox, run: &Run, output: Option<Output>, console: &
     if console.quiet {
         return;
     }
-    let Summary { is_mounted, files, commits, refused } = run.summary(sandbox).await;
+    let Summary { is_mounted, files, commits, commits_elsewhere, refused } =
+        run.summary(sandbox).await;
     // They are about the comparison, and `diff` gives them again.
     drop(sandbox.take_notices());
     let count =
@@ -215,9 +224,16 @@ async fn finish(sandbox: &Sandbox, run: &Run, output: Option<Output>, console: &
             console.remark(format_args!("the changed files could not be counted: {diff}"))
         }
     }
-    if commits > 0 {
+    if commits > commits_elsewhere {
         let next = if is_mounted { "`git log`" } else { &branch };
-        console.remark(format_args!("{} made: {next}", count(commits, "commit")));
+        console
+            .remark(format_args!("{} made: {next}", count(commits - commits_elsewhere, "commit")));
+    }
+    if commits_elsewhere > 0 {
+        let (made, shell) = (count(commits_elsewhere, "commit"), command_for(run, "shell"));
+        console.remark(format_args!(
+            "{made} made on another branch: switch to it in {shell}, then {branch}"
+        ));
     }
     if !refused.is_empty() {
         let more = if refused.len() > MAX_HOSTS_NAMED { ", …" } else { "" };

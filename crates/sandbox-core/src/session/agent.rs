@@ -1,7 +1,7 @@
 //! What the start of an agent needs of a sandbox, beside its public methods. It is not a stable API.
 
 use sandbox_domain::agent::program::{self, ProgramFacts, ProgramStep};
-use sandbox_domain::{Error, Result};
+use sandbox_domain::{Error, NoticeKind, Result};
 use sandbox_protocol::{Input, Packet, Request, Text};
 
 use super::command::Command;
@@ -22,12 +22,19 @@ impl Sandbox {
         boxed(|| reach::sync_if_possible(self)).await
     }
 
+    /// Has the next command look through the whole of each mount for files to hide, and not only at its top.
+    pub async fn distrust_mounts(&self) {
+        self.current().await.update_watch(self.context(), |watch| watch.is_surveyed = false);
+    }
+
     /// Sees to it that `command` finds the program `name`: the sandbox's own, or else the caller's. `missing` is the error for neither.
+    /// A sandbox that `is_new` has nothing to lose by a new mount.
     pub async fn provide_program(
         &self,
         name: &str,
         mut command: Command,
         missing: Error,
+        is_new: bool,
     ) -> Result<Command> {
         let (context, attachment) = (self.context(), self.current().await);
         let metadata = &attachment.record.metadata;
@@ -58,7 +65,8 @@ impl Sandbox {
                 let mut context = context.clone();
                 context.call.programs.push(name.into());
                 let attachment = self.attachment(Precondition::Guest, 1).await?;
-                let notices = boxed(|| remount(&context, &attachment)).await?;
+                let mut notices = boxed(|| remount(&context, &attachment)).await?;
+                notices.retain(|notice| !is_new || notice.kind() != NoticeKind::Restarted);
                 self.notice_queue().add(notices);
                 attachment.link.close();
             }

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Result;
 use crate::settings::{CwdMount, Given};
 use crate::state::identity::{Identity, Name, digest, readable};
 use crate::state::record::CreationMetadata;
 use crate::state::versioned;
 use crate::working_copy::incoming::holds_home;
+use crate::{Error, ErrorKind, Notice, NoticeKind, Result};
 
 const FORMAT: u32 = 1;
 /// The directory in `state_dir` with a link to each [`Binding`]. The link of a task that was purged leads nowhere.
@@ -120,4 +120,20 @@ pub fn task_names(dir: &Path) -> impl Iterator<Item = Name> {
         .map(move |number| if number == 1 { base.clone() } else { format!("{base}-{number}") });
     // Commands elsewhere mean `default`.
     names.filter_map(|name| name.parse().ok()).filter(|name| *name != Name::default())
+}
+
+/// The error of the sync at an agent's start, which has no way to leave the sync out.
+pub fn sync_failed(error: Error) -> Error {
+    if error.kind() != ErrorKind::Conflict {
+        return error;
+    }
+    error.with_hint(
+        "{sync markers} writes both versions into the sandbox's files, for the agent to merge",
+    )
+}
+
+/// The notice for a start from `here`, if the task that the caller named has another directory.
+pub fn elsewhere(dir: &Path, here: &Path) -> Option<Notice> {
+    let message = || format!("the task works on {}, and not on this directory", dir.display());
+    (!here.starts_with(dir)).then(|| Notice::new(NoticeKind::SettingIgnored, message()))
 }

@@ -99,9 +99,10 @@ impl Agent {
     pub fn program(&self) -> Option<&str> {
         let first = match &self.command {
             AgentCommand::Words(words) => words.first()?,
-            AgentCommand::Line(line) => {
-                line.split_whitespace().next().filter(|it| it.chars().all(is_plain))?
-            }
+            AgentCommand::Line(line) => line
+                .split_whitespace()
+                .find(|word| *word != "exec")
+                .filter(|it| it.chars().all(is_plain))?,
         };
         (!first.contains('/')).then_some(first)
     }

@@ -6,4 +6,5 @@ pub mod directory;
 pub mod entry;
 pub mod preferences;
 pub mod program;
+pub mod rewrite;
 pub mod script;

@@ -3,9 +3,6 @@
 use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 
-use serde_json::Value;
-
-use crate::network::placeholders::looks_like_a_token;
 use crate::settings::caller::Caller;
 use crate::settings::environment::EnvName;
 use crate::working_copy::incoming::may_hold_credentials;
@@ -62,35 +59,4 @@ pub fn stays_behind(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().as_encoded_bytes();
     let logins: [&[u8]; 4] = [b".git", b".credentials.json", b"auth.json", b"credentials.json"];
     logins.contains(&name) || may_hold_credentials(name)
-}
-
-/// Takes out of parsed settings, at any depth, the keys to `omit` and all that looks like a credential.
-pub fn strip(settings: &mut Value, omit: &[String]) {
-    match settings {
-        Value::Object(entries) => {
-            entries.retain(|key, value| !omit.contains(key) && !is_credential(key, value));
-            entries.values_mut().for_each(|value| strip(value, omit));
-        }
-        Value::Array(entries) => {
-            entries.retain(|value| !is_credential("", value));
-            entries.iter_mut().for_each(|value| strip(value, omit));
-        }
-        _ => {}
-    }
-}
-
-fn is_credential(key: &str, value: &Value) -> bool {
-    const ENDINGS: [&str; 6] =
-        ["apikey", "authorization", "password", "secret", "secretkey", "token"];
-    let Value::String(text) = value else { return false };
-    let key = key.to_ascii_lowercase().replace(['_', '-'], "");
-    let has_login = text.split("://").skip(1).any(|rest| {
-        rest.split('/')
-            .next()
-            .and_then(|it| it.split_once('@'))
-            .is_some_and(|(login, _)| login.contains(':'))
-    });
-    ENDINGS.iter().any(|ending| key.ends_with(ending))
-        || has_login
-        || text.split([' ', '=', '"', '\'']).any(looks_like_a_token)
 }

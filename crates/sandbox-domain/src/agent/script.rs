@@ -11,15 +11,16 @@ impl Agent {
     pub fn script(&self, arguments: &[Vec<u8>], quote: fn(&[u8], &mut Vec<u8>)) -> Vec<u8> {
         let mut script = Vec::new();
         if !self.prepare.is_empty() {
-            script
-                .extend(format!("{{\n{}\n}} </dev/null >&2 || exit\n", self.prepare).into_bytes());
+            let failed =
+                "echo 'sandbox: `prepare` failed, so the agent was not started' >&2; exit 125";
+            let prepare = format!("(\n{}\n) </dev/null >&2 || {{ {failed}; }}\n", self.prepare);
+            script.extend(prepare.into_bytes());
         }
         script.extend(b"exec");
         let words = match &self.command {
-            AgentCommand::Words(words) => &words[..],
+            AgentCommand::Words(words) => words.clone(),
             AgentCommand::Line(line) => {
-                script.extend(format!(" {line}").into_bytes());
-                &[]
+                ["sh", "-c", &format!("{} \"$@\"", line.trim_end()), "sh"].map(String::from).into()
             }
         };
         for word in words.iter().map(String::as_bytes).chain(arguments.iter().map(Vec::as_slice)) {

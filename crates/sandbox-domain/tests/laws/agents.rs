@@ -1,7 +1,7 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use sandbox_domain::agent::entry::Agents;
-use sandbox_domain::agent::preferences::strip;
+use sandbox_domain::agent::rewrite::Rewrite;
 use sandbox_domain::network::policy::Policy;
 use sandbox_domain::network::requested_rules::{AgentRules, RequestedRules};
 use sandbox_domain::network::stored_rules::{RulesVerdict, StoredRules, judge_call};
@@ -44,14 +44,27 @@ proptest! {
 }
 
 #[test]
-fn preferences_lose_their_credentials_at_any_depth() {
+fn preferences_lose_their_credentials_at_any_depth_and_keep_their_form() {
     let mut settings = json!({
         "model": "large", "max_tokens": 5, "env": { "A": "b" },
-        "servers": [{ "apiKey": "k", "url": "https://me:password@a.test/", "arguments": ["--key=ghp_0123456789abcdef", "-v"] }],
+        "hook": "'/home/u/.a/hooks/x' --token $T /home/u/other",
+        "line": "curl -H 'Authorization: Bearer abc' 'a.test/?x=1&api_key=abc' --password \"abc\"",
+        "servers": [{
+            "apiKey": "k", "url": "https://me:p@ss@a.test/a@b",
+            "arguments": ["--key=ghp_0123456789abcdef", "--api-key", "abc", "--token", "-v", "x"],
+        }],
     });
-    strip(&mut settings, &["env".into()]);
-    assert_eq!(
-        settings,
-        json!({ "model": "large", "max_tokens": 5, "servers": [{ "arguments": ["-v"] }] })
-    );
+    let moved = [("/home/u/.a/hooks".into(), "/root/.a/hooks".into())];
+    let found = Rewrite { omit: &["env".into()], moved: &moved }.apply(&mut settings);
+    let expected = json!({
+        "model": "large", "max_tokens": 5,
+        "hook": "'/root/.a/hooks/x' --token $T /home/u/other",
+        "line": "curl -H 'Authorization: Bearer hidden' 'a.test/?x=1&api_key=hidden' --password \"hidden\"",
+        "servers": [{
+            "url": "https://me:hidden@a.test/a@b",
+            "arguments": ["--key=hidden", "--api-key", "hidden", "--token", "-v", "x"],
+        }],
+    });
+    assert_eq!(settings, expected);
+    assert_eq!(Vec::from_iter(found), ["apiKey", "arguments", "line", "url"]);
 }

@@ -10,6 +10,7 @@ use sandbox_core::Context;
 use sandbox_domain::agent::directory::{AgentMemory, MEMORY_FILE};
 use sandbox_domain::agent::entry::Agent;
 use sandbox_domain::agent::preferences;
+use sandbox_domain::agent::rewrite::Rewrite;
 use sandbox_domain::mounts::directories::task_dir;
 use sandbox_domain::mounts::host_paths::{PathKind, PathUse};
 use sandbox_domain::{ErrorKind, Notice, NoticeKind, Result};
@@ -49,22 +50,26 @@ pub async fn refresh(
         path_error("cannot gather the agent's files in", "TMPDIR".as_ref(), error, "give it space")
     };
     let temporary = tempfile::tempdir().map_err(failed)?;
+    let sources: Vec<_> = (agent.files.iter())
+        .filter_map(|file| Some((file.on_host(&context.call.caller)?, file.in_home())))
+        .collect();
+    let home = PathBuf::from(sandbox.whereabouts("default").await?.home.unwrap_or_default());
+    let text = |path: &Path| path.to_string_lossy().into_owned();
+    let moved: Vec<_> =
+        sources.iter().map(|(source, target)| (text(source), text(&home.join(target)))).collect();
     let mut staging = Staging {
         context,
-        agent,
+        rewrite: Rewrite { omit: &agent.omit, moved: &moved },
         keys,
         dir: temporary.path(),
         copied: BTreeSet::new(),
         skipped: Vec::new(),
+        notices: Vec::new(),
         bytes: 0,
         entries: 0,
     };
-    for file in &agent.files {
-        if let Some(source) = file.on_host(&context.call.caller) {
-            staging.add(&source, &file.in_home(), 0);
-        }
-    }
-    let Staging { copied, skipped, .. } = staging;
+    sources.iter().for_each(|(source, target)| staging.add(source, target, 0));
+    let Staging { copied, skipped, mut notices, .. } = staging;
     let mut memory = load_memory(context)?;
     let before = memory.copied.remove(&agent.name).unwrap_or_default();
     for gone in before.difference(&copied) {
@@ -86,18 +91,20 @@ pub async fn refresh(
     let named = skipped[..skipped.len().min(MAX_NAMED)].join("; ");
     let notice =
         Notice::new(NoticeKind::Skipped, format!("not copied for {}: {named}{more}", agent.name));
-    Ok(Vec::from_iter((!skipped.is_empty()).then_some(notice)))
+    notices.extend((!skipped.is_empty()).then_some(notice));
+    Ok(notices)
 }
 
 /// A temporary directory that is filled with what the sandbox's home is to get.
 struct Staging<'a> {
     context: &'a Context,
-    agent: &'a Agent,
+    rewrite: Rewrite<'a>,
     keys: &'a [&'a str],
     dir: &'a Path,
     copied: BTreeSet<String>,
     /// What stays behind, each with the reason.
     skipped: Vec<String>,
+    notices: Vec<Notice>,
     bytes: u64,
     entries: usize,
 }
@@ -137,7 +144,7 @@ impl Staging<'_> {
         }
         self.bytes += content.len() as u64;
         if depth == 0 {
-            content = without_credentials(target, content, &self.agent.omit)?;
+            content = self.rewritten(target, content)?;
         }
         if self.keys.iter().any(|key| memchr::memmem::find(&content, key.as_bytes()).is_some()) {
             return Err(refusal("it holds the key"));
@@ -153,26 +160,32 @@ impl Staging<'_> {
         self.copied.insert(target.to_string_lossy().into());
         Ok(())
     }
-}
 
-/// Takes credentials and the keys to `omit` out of a JSON or TOML file. Any other stays as it is.
-fn without_credentials(path: &Path, content: Vec<u8>, omit: &[String]) -> io::Result<Vec<u8>> {
-    let is_json = match path.extension().and_then(|extension| extension.to_str()) {
-        Some("json") => true,
-        Some("toml") => false,
-        _ => return Ok(content),
-    };
-    let (text, ..) = encoding_rs::UTF_8.decode(&content);
-    // A parser's own message may quote a secret.
-    let unreadable = || io::Error::other("it cannot be parsed, and so not checked for credentials");
-    let parsed =
-        if is_json { serde_json::from_str(&text).ok() } else { toml::from_str(&text).ok() };
-    let mut settings: serde_json::Value = parsed.ok_or_else(unreadable)?;
-    preferences::strip(&mut settings, omit);
-    let text = if is_json {
-        serde_json::to_string_pretty(&settings).ok()
-    } else {
-        toml::to_string(&settings).ok()
-    };
-    text.map(String::into_bytes).ok_or_else(unreadable)
+    /// A JSON or TOML file as the sandbox is to have it. Any other stays as it is.
+    fn rewritten(&mut self, path: &Path, content: Vec<u8>) -> io::Result<Vec<u8>> {
+        let is_json = match path.extension().and_then(|extension| extension.to_str()) {
+            Some("json") => true,
+            Some("toml") => false,
+            _ => return Ok(content),
+        };
+        let (text, ..) = encoding_rs::UTF_8.decode(&content);
+        // A parser's own message may quote a secret.
+        let unreadable =
+            || io::Error::other("it cannot be parsed, and so not checked for credentials");
+        let parsed =
+            if is_json { serde_json::from_str(&text).ok() } else { toml::from_str(&text).ok() };
+        let mut settings: serde_json::Value = parsed.ok_or_else(unreadable)?;
+        let keys = Vec::from_iter(self.rewrite.apply(&mut settings)).join(", ");
+        if !keys.is_empty() {
+            let message =
+                format!("~/{} is copied without the credentials in: {keys}", path.display());
+            self.notices.push(Notice::new(NoticeKind::Protected, message));
+        }
+        let text = if is_json {
+            serde_json::to_string_pretty(&settings).ok()
+        } else {
+            toml::to_string(&settings).ok()
+        };
+        text.map(String::into_bytes).ok_or_else(unreadable)
+    }
 }

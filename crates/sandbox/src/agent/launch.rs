@@ -2,29 +2,29 @@
 
 use std::path::{Path, PathBuf};
 
-use sandbox_core::{Context, Task};
+use sandbox_core::Task;
 use sandbox_domain::agent::entry::Agent;
 use sandbox_domain::agent::{directory, program};
-use sandbox_domain::mounts::directories::{WORKSPACE, task_dir};
+use sandbox_domain::mounts::directories::WORKSPACE;
 use sandbox_domain::network::requested_rules::AgentRules;
-use sandbox_domain::ports::Records;
+use sandbox_domain::settings::Network;
 use sandbox_domain::settings::environment::Variables;
-use sandbox_domain::settings::{Given, Network};
 use sandbox_domain::state::identity::{Identity, Name};
-use sandbox_domain::state::record::{CreationMetadata, Record, TOMBSTONE};
 use sandbox_domain::working_copy::incoming::check_not_home;
 use sandbox_domain::{Error, Result};
 use sandbox_protocol::shell_quote;
 
+use super::binding::{self, directory_of, find_task, load_record};
 use super::files;
 use super::run::Run;
 use crate::host::LocalHost;
-use crate::settings::agents::{self, ForAgent};
+use crate::settings::agents::ForAgent;
 use crate::settings::resolve::Resolved;
 use crate::settings::{SandboxKind, toml_file, with_default};
 use crate::{Command, Job, Notice, Rules, Sandbox, Settings};
 
 /// What to start.
+#[derive(Clone, Copy)]
 pub enum AgentChoice<'a> {
     /// An agent that has an entry.
     Named(&'a str),
@@ -32,7 +32,7 @@ pub enum AgentChoice<'a> {
     Program(&'a str),
 }
 
-/// One start of an agent: [`new`](Self::new), [`open`](Self::open), and then [`command`](Self::command).
+/// One start of an agent: [`new`](Self::new), [`bind`](Self::bind), [`open`](Self::open), and then [`command`](Self::command).
 pub struct Launch {
     agent: Agent,
     arguments: Vec<Vec<u8>>,
@@ -46,6 +46,7 @@ pub struct Launch {
     named_task: Option<Name>,
     /// The caller's directory, as a path from the project's.
     subdirectory: PathBuf,
+    elsewhere: Option<Notice>,
     is_mounted: bool,
     is_offline: bool,
     is_new: bool,
@@ -123,6 +124,7 @@ impl Launch {
             task,
             host,
             subdirectory: here.strip_prefix(&dir).unwrap_or("".as_ref()).into(),
+            elsewhere: directory::elsewhere(&dir, here),
             to_bind: (!names_a_task && !is_bound).then_some(dir),
             named_task: names_a_task.then_some(identity.task),
             is_mounted,
@@ -149,14 +151,26 @@ impl Launch {
         Ok(())
     }
 
-    /// Opens the task's sandbox, and binds the task to its directory.
+    /// Binds the task to its directory. False if another directory has just taken its name, so that the start must begin again.
+    pub async fn bind(&self) -> Result<bool> {
+        let Some(dir) = &self.to_bind else { return Ok(true) };
+        let (context, _lock) = (self.task.context(), binding::lock_bindings(&self.host)?);
+        let (_, task, _) = find_task(context, &self.host, dir, false).await?;
+        if task != context.identity.task {
+            return Ok(false);
+        }
+        binding::bind(&self.host, &context.identity, dir).map(|()| true)
+    }
+
+    /// Opens the task's sandbox. If there is none after all, the directory is not left bound.
     pub async fn open(&self) -> Result<Sandbox> {
-        let resolved = self.settings.resolve_without_blocking(SandboxKind::LongLived).await?;
-        let opened = self.settings.open_resolved(resolved, Task::open_unprepared).await;
-        if let Some(dir) = &self.to_bind
-            && self.task.record().await?.is_some()
-        {
-            agents::bind(&self.host, &self.task.context().identity, dir)?;
+        let opened = async {
+            let resolved = self.settings.resolve_without_blocking(SandboxKind::LongLived).await?;
+            self.settings.open_resolved(resolved, Task::open_unprepared).await
+        };
+        let opened = opened.await;
+        if opened.is_err() && self.to_bind.is_some() && self.task.record().await?.is_none() {
+            binding::unbind(&self.host, &self.task.context().identity);
         }
         opened
     }
@@ -204,8 +218,10 @@ impl Launch {
         for (name, value) in own.chain(self.base_url.iter().map(|(name, url)| (&**name, &**url))) {
             command = command.env(name, value);
         }
-        if !self.is_mounted && !self.is_new {
-            sandbox.sync_copy().await?;
+        match (self.is_new, self.is_mounted) {
+            (true, _) => {}
+            (false, true) => sandbox.distrust_mounts().await,
+            (false, false) => sandbox.sync_copy().await.map_err(directory::sync_failed)?,
         }
         let mut start = Path::new(WORKSPACE).to_owned();
         // A directory that git ignores is not in a copy.
@@ -218,11 +234,12 @@ impl Launch {
         command = adjust(command.workdir(start.to_string_lossy()))?;
         if let Some(program) = self.agent.program() {
             let missing = program::missing(&self.agent, program);
-            command = sandbox.provide_program(program, command, missing).await?;
+            command = sandbox.provide_program(program, command, missing, self.is_new).await?;
         }
         let keys = self.agent.secrets.iter().filter_map(|secret| self.values.get(&secret.name));
         let keys: Vec<_> = keys.map(|key| key.expose()).collect();
-        let notices = files::refresh(self.task.context(), sandbox, &self.agent, &keys).await?;
+        let mut notices = files::refresh(self.task.context(), sandbox, &self.agent, &keys).await?;
+        notices.extend(self.elsewhere.clone());
         Ok((command, notices))
     }
 
@@ -236,50 +253,4 @@ impl Launch {
         let (agent, task) = (self.agent.clone(), self.named_task.clone());
         Run::begin(self.task.clone(), agent, task, self.is_mounted, sandbox, job).await
     }
-}
-
-/// The user's directory that a sandbox has a copy or a mount of.
-fn directory_of(metadata: &CreationMetadata) -> Option<&Path> {
-    let Given { mount_cwd, .. } = &metadata.choices.given;
-    metadata.copied_dir().or(mount_cwd.as_ref().and_then(|mount| mount.dir()))
-}
-
-async fn load_record(host: &LocalHost, name: &str) -> Result<Option<Record>> {
-    let stored = host.load(name).await?;
-    stored.map_or(Ok(None), |bytes| Record::decode(&bytes))
-}
-
-/// The project's directory, its task, and whether the two are bound already.
-async fn find_task(
-    context: &Context,
-    host: &LocalHost,
-    here: &Path,
-    is_named: bool,
-) -> Result<(PathBuf, Name, bool)> {
-    let identity = &context.identity;
-    let bound = agents::nearest_binding(host, identity, here)?;
-    let is_a_project = |dir: &Path| {
-        bound.as_ref().is_some_and(|bound| bound.dir == dir)
-            || dir.join(".git").is_file()
-            || dir.join(".git/HEAD").exists()
-    };
-    let dir = directory::project(here, context.call.caller.home.as_deref(), is_a_project);
-    if is_named {
-        return Ok((dir.into(), identity.task.clone(), false));
-    }
-    if let Some(bound) = bound.clone().filter(|bound| bound.dir == dir) {
-        return Ok((bound.dir, bound.task, true));
-    }
-    for task in directory::task_names(dir) {
-        let name = Identity { task: task.clone(), ..identity.clone() }.name();
-        let last = match load_record(host, &name).await? {
-            None => load_record(host, &format!("{name}{TOMBSTONE}")).await?,
-            record => record,
-        };
-        let is_free = || !task_dir(&host.state_dir, &name).exists();
-        if last.map_or_else(is_free, |last| directory_of(&last.metadata) == Some(dir)) {
-            return Ok((dir.into(), task, false));
-        }
-    }
-    Err(Error::invalid("no name is free for the task", "name one"))
 }

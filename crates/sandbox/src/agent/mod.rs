@@ -2,6 +2,7 @@
 //!
 //! It only puts together what also works alone: a copy, secrets, rules, `host_tools`, and a job with a screen.
 
+mod binding;
 mod files;
 mod launch;
 mod run;

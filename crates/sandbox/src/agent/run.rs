@@ -32,6 +32,8 @@ pub struct Summary {
     pub files: Option<usize>,
     /// The commits that it made.
     pub commits: usize,
+    /// How many of those are not on the sandbox's current branch.
+    pub commits_elsewhere: usize,
     /// The hosts and requests that were refused.
     pub refused: Vec<String>,
 }
@@ -84,6 +86,14 @@ impl Run {
         self.named_task.as_ref().map(Name::as_str)
     }
 
+    /// How many commits of this run `tips` reach.
+    async fn count_commits(&self, sandbox: &Sandbox, tips: &str) -> usize {
+        let since = format!("--max-age={}", self.started);
+        let mut arguments = vec!["rev-list", "--count", &since, tips, "--not", "--remotes"];
+        arguments.extend(self.heads.iter().map(String::as_str));
+        git(sandbox, &arguments).await.and_then(|count| count.trim().parse().ok()).unwrap_or(0)
+    }
+
     /// Looks at what it has done. What cannot be told is left out.
     pub async fn summary(&self, sandbox: &Sandbox) -> Summary {
         let files = async {
@@ -97,18 +107,19 @@ impl Run {
                 .map(|it| it.len())
         };
         let commits = async {
-            let since = format!("--max-age={}", self.started);
-            let mut arguments =
-                vec!["rev-list", "--count", &since, "--branches", "--not", "--remotes"];
-            arguments.extend(self.heads.iter().map(String::as_str));
-            git(sandbox, &arguments).await?.trim().parse().ok()
+            let all = self.count_commits(sandbox, "--branches").await;
+            if all == 0 || self.is_mounted {
+                return (all, 0);
+            }
+            (all, all.saturating_sub(self.count_commits(sandbox, "HEAD").await))
         };
-        let (commits, files) = tokio::join!(commits, files);
+        let ((commits, commits_elsewhere), files) = tokio::join!(commits, files);
         let log = self.task.network().log().await.unwrap_or_default();
         Summary {
             is_mounted: self.is_mounted,
             files,
-            commits: commits.unwrap_or(0),
+            commits,
+            commits_elsewhere,
             refused: self.agent.refused(&log, self.started),
         }
     }

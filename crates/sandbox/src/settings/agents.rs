@@ -3,8 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use sandbox_domain::Result;
-use sandbox_domain::agent::directory::{BINDING_FILE, BINDINGS, Binding};
-use sandbox_domain::mounts::directories::task_dir;
+use sandbox_domain::agent::directory::{BINDINGS, Binding};
 use sandbox_domain::network::policy::Policy;
 use sandbox_domain::network::requested_rules::AgentRules;
 use sandbox_domain::ports::Documents;
@@ -66,12 +65,4 @@ pub fn nearest_binding(
         return Ok(None);
     }
     here.ancestors().find_map(|dir| binding_of(host, identity, dir).transpose()).transpose()
-}
-
-/// Binds `dir` to the task of `identity`, until that is purged.
-#[cfg(all(feature = "frontend", feature = "gate"))]
-pub fn bind(host: &LocalHost, identity: &Identity, dir: &Path) -> Result<()> {
-    let file = task_dir(&host.state_dir, &identity.name()).join(BINDING_FILE);
-    host.save_cached(&file, &Binding { dir: dir.into(), task: identity.task.clone() }.encode())?;
-    host.link_in(BINDINGS, &Binding::link_name(identity, dir), &file)
 }

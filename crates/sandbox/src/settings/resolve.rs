@@ -23,7 +23,9 @@ use crate::relay::LocalRelay;
 /// A task that is ready to be opened, and what it takes to start the reaper afterwards.
 pub(crate) struct Resolved {
     /// The settings file's table `agents`.
+    #[cfg_attr(not(all(feature = "frontend", feature = "gate")), expect(dead_code))]
     pub agents: Option<SettingEntry>,
+    #[cfg_attr(not(all(feature = "frontend", feature = "gate")), expect(dead_code))]
     pub names_a_task: bool,
     pub manager: Manager,
     pub host: LocalHost,
