@@ -174,6 +174,8 @@ fn the_callers_program_comes_with_what_it_needs(w: &World) {
     w.host(install).ok();
     assert_eq!(w.ok(&["agent", "--", "helper"]), "data\nkept");
     assert_eq!(w.sh("helper"), "data\nkept");
+    let first = w.run(&["agent", "--task", "new", "--", "helper"]);
+    assert!(first.stdout == "data" && !first.stderr.contains("restarted"), "{first:?}");
     let home = w.root.join("home").display().to_string();
     w.sh(&format!(
         "! touch {home}/node/lib/node_modules/helper/data && ! cat {home}/.local/share/keyring"

@@ -65,18 +65,17 @@ impl Sandbox {
                 let mut context = context.clone();
                 context.call.programs.push(name.into());
                 let attachment = self.attachment(Precondition::Guest, 1).await?;
-                let mut notices = boxed(|| remount(&context, &attachment)).await?;
-                notices.retain(|notice| !is_new || notice.kind() != NoticeKind::Restarted);
+                let notices = boxed(|| remount(&context, &attachment)).await?;
                 self.notice_queue().add(notices);
                 attachment.link.close();
             }
             ProgramStep::TryAfterSetup => {}
         }
-        if self.exec(probe).await.map(|it| self.succeeded(it))? {
-            Ok(command)
-        } else {
-            Err(missing)
-        }
+        let is_found = self.exec(probe).await.map(|it| self.succeeded(it))?;
+        let mut notices = self.take_notices();
+        notices.retain(|notice| !is_new || notice.kind() != NoticeKind::Restarted);
+        self.notice_queue().add(notices);
+        if is_found { Ok(command) } else { Err(missing) }
     }
 
     /// Whether a command of our own succeeded. Its notices are kept for the caller.
