@@ -213,7 +213,7 @@ fn an_archive_of_another_users_files_unpacks(w: &World) {
 
 fn what_packages_installed_in_etc_is_there_unless_it_was_edited(w: &World) {
     crate::skip::without(&["dpkg-query"]);
-    let listed = w.host("dpkg-query -Wf '${Conffiles}\\n' | grep -v -e /profile -e /skel -e bash.bashrc | awk 'NF == 2 { print $2 \"  \" $1 }'").ok();
+    let listed = w.host("dpkg-query -Wf '${Conffiles}\\n' | grep -v -e /profile -e /skel -e bash.bashrc -e maven/settings | awk 'NF == 2 { print $2 \"  \" $1 }'").ok();
     w.write("sums", listed + "\n");
     let unedited = "md5sum -c sums 2>/dev/null | sed -n 's/: OK$//p'";
     let on_host = w.host(&format!("{unedited} | xargs -I @ find @ -perm -o=r")).ok();

@@ -82,9 +82,7 @@ pub async fn start(options: AgentOptions, settings: &Settings, console: &Console
                 console.notices(&sandbox.take_notices());
                 offer_public(&launch, console).await?;
             }
-            let (run, prepared) =
-                tokio::join!(launch.begin(sandbox, None), launch.command(sandbox, adjust));
-            let (command, notices) = prepared?;
+            let (command, run, notices) = launch.prepare(sandbox, adjust).await?;
             console.notices(&notices);
             Ok::<_, Error>((command, run))
         };

@@ -22,9 +22,12 @@ impl Sandbox {
         boxed(|| reach::sync_if_possible(self)).await
     }
 
-    /// Has the next command look through the whole of each mount for files to hide, and not only at its top.
-    pub async fn distrust_mounts(&self) {
-        self.current().await.update_watch(self.context(), |watch| watch.is_surveyed = false);
+    /// Brings the host's git state into its mounts. Unless it `is_new`, it looks through the whole of each for files to hide.
+    pub async fn check_mounts(&self, is_new: bool) -> Result<()> {
+        if !is_new {
+            self.current().await.update_watch(self.context(), |watch| watch.is_surveyed = false);
+        }
+        boxed(|| self.attachment(Precondition::Mounts, 1)).await.map(drop)
     }
 
     /// Sees to it that `command` finds the program `name`: the sandbox's own, or else the caller's. `missing` is the error for neither.

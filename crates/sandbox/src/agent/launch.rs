@@ -32,7 +32,7 @@ pub enum AgentChoice<'a> {
     Program(&'a str),
 }
 
-/// One start of an agent: [`new`](Self::new), [`bind`](Self::bind), [`open`](Self::open), and then [`command`](Self::command).
+/// One start of an agent: [`new`](Self::new), [`bind`](Self::bind), [`open`](Self::open), and then [`prepare`](Self::prepare).
 pub struct Launch {
     agent: Agent,
     arguments: Vec<Vec<u8>>,
@@ -208,7 +208,21 @@ impl Launch {
 
     /// Brings the sandbox up to date with the user's directory and files, and gives the command that starts the agent.
     /// `adjust` adds the caller's own options to it.
-    pub async fn command(
+    pub async fn prepare(
+        &self,
+        sandbox: &Sandbox,
+        adjust: impl Fn(Command) -> Result<Command>,
+    ) -> Result<(Command, Run, Vec<Notice>)> {
+        // This comes first, or the user's own commits would count as the agent's.
+        if self.is_mounted {
+            sandbox.check_mounts(self.is_new).await?;
+        }
+        let (run, prepared) =
+            tokio::join!(self.begin(sandbox, None), self.command(sandbox, adjust));
+        prepared.map(|(command, notices)| (command, run, notices))
+    }
+
+    async fn command(
         &self,
         sandbox: &Sandbox,
         adjust: impl Fn(Command) -> Result<Command>,
@@ -218,10 +232,8 @@ impl Launch {
         for (name, value) in own.chain(self.base_url.iter().map(|(name, url)| (&**name, &**url))) {
             command = command.env(name, value);
         }
-        match (self.is_new, self.is_mounted) {
-            (true, _) => {}
-            (false, true) => sandbox.distrust_mounts().await,
-            (false, false) => sandbox.sync_copy().await.map_err(directory::sync_failed)?,
+        if !self.is_mounted && !self.is_new {
+            sandbox.sync_copy().await.map_err(directory::sync_failed)?;
         }
         let mut start = Path::new(WORKSPACE).to_owned();
         // A directory that git ignores is not in a copy.
