@@ -32,8 +32,7 @@ impl Repositories<Guest> for HostGit {
     fn fingerprint_of_tops(&self, dirs: &MountedDirs) -> u64 {
         let changed =
             |dir: &PathBuf| dir.metadata().map(|it| (it.ctime(), it.ctime_nsec(), it.nlink())).ok();
-        let tops = dirs.protected.iter().chain(&dirs.with_hidden).chain(&dirs.with_credentials);
-        fingerprint::of(tops.map(changed).collect::<Vec<_>>())
+        fingerprint::of(dirs.all().map(changed).collect::<Vec<_>>())
     }
 
     fn fingerprint(&self, git_dirs: &[&Path]) -> u64 {

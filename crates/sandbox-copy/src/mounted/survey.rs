@@ -101,7 +101,7 @@ fn is_credential(path: &Path, inner: &InnerPath, dirs: &MountedDirs) -> bool {
 }
 
 fn tops(dirs: &MountedDirs) -> BTreeSet<&PathBuf> {
-    dirs.protected.iter().chain(&dirs.with_hidden).chain(&dirs.with_credentials).collect()
+    dirs.all().collect()
 }
 
 pub fn glance(dirs: &MountedDirs) -> Result<[Vec<PathBuf>; 2]> {

@@ -62,8 +62,7 @@ pub fn dirs_of(
 }
 
 pub fn survey(context: &Context, dirs: &MountedDirs) -> Result<MountSurvey> {
-    if dirs.protected.is_empty() && dirs.with_hidden.is_empty() && dirs.with_credentials.is_empty()
-    {
+    if dirs.all().next().is_none() {
         return Ok(MountSurvey::default());
     }
     context.repositories.survey(dirs, context.access())

@@ -36,7 +36,7 @@ impl Agent {
         };
         let mut secrets: Vec<SecretUse> = self.secrets.iter().filter(has_value).cloned().collect();
         let providers = self.secrets.first().map(|key| &key.hosts);
-        if providers.is_some() && !secrets.iter().any(|secret| Some(&secret.hosts) == providers) {
+        if providers.is_some() && !secrets.iter().any(|secret| self.is_model_key(secret)) {
             return Err(self.no_key());
         }
         let (mut allow, mut base_url) = (self.allow.clone(), None);
@@ -48,7 +48,7 @@ impl Agent {
             allow.retain(|rule| {
                 !rule.pattern().zip(providers).is_some_and(|(host, all)| all.contains(host))
             });
-            for secret in secrets.iter_mut().filter(|secret| Some(&secret.hosts) == providers) {
+            for secret in secrets.iter_mut().filter(|secret| self.is_model_key(secret)) {
                 secret.hosts = [server.host.clone()].into();
             }
             let without_a_key = || Rule::Port(server.host.clone(), HTTPS);
@@ -61,9 +61,13 @@ impl Agent {
         Ok(Access { rules, base_url })
     }
 
+    /// Whether `secret` is for the same hosts as its first, and so can stand for that.
+    fn is_model_key(&self, secret: &SecretUse) -> bool {
+        self.secrets.first().is_some_and(|first| first.hosts == secret.hosts)
+    }
+
     fn no_key(&self) -> Error {
-        let providers = self.secrets.first().map(|key| &key.hosts);
-        let keys = self.secrets.iter().filter(|secret| Some(&secret.hosts) == providers);
+        let keys = self.secrets.iter().filter(|secret| self.is_model_key(secret));
         let names = Vec::from_iter(keys.map(|secret| secret.name.as_str()));
         let message = format!("{} has no key: set {}", self.name, names.join(" or "));
         let login = if self.login.is_empty() {

@@ -27,6 +27,13 @@ pub struct MountedDirs {
     pub state_dir: PathBuf,
 }
 
+impl MountedDirs {
+    /// Each directory, once for each reason to look through it.
+    pub fn all(&self) -> impl Iterator<Item = &PathBuf> {
+        self.protected.iter().chain(&self.with_hidden).chain(&self.with_credentials)
+    }
+}
+
 /// One pass between a repository and the sandbox's own git directory.
 pub struct CrossingRequest<'a> {
     pub repository: &'a MountedRepository,

@@ -20,7 +20,7 @@ impl Search<'_> {
             }
         }
         if self.which("rustup").is_some() {
-            self.add_dir("RUSTUP_HOME", self.dir_named("RUSTUP_HOME", ".rustup"));
+            self.add_dir("RUSTUP_HOME", self.caller.base_dir("RUSTUP_HOME", ".rustup"));
         }
         if self.which("uv").is_some() {
             let usual = self
@@ -40,10 +40,6 @@ impl Search<'_> {
         }
     }
 
-    fn dir_named(&self, variable: &str, in_home: &str) -> Option<PathBuf> {
-        self.caller.base_dir(variable, in_home)
-    }
-
     /// Mounts a toolchain's directory, and names it in a variable, since the sandbox has another home.
     fn add_dir(&mut self, variable: &'static str, dir: Option<PathBuf>) {
         if let Some(dir) = dir.filter(|dir| dir.is_absolute() && self.has(dir, PathKind::Directory))
@@ -57,7 +53,7 @@ impl Search<'_> {
     fn add_toolchain_of(&mut self, dir: &Path) -> bool {
         let Some(prefix) = dir.parent() else { return false };
         let is_in = |variable, usual| {
-            self.dir_named(variable, usual).is_some_and(|it| it.join("bin") == dir)
+            self.caller.base_dir(variable, usual).is_some_and(|it| it.join("bin") == dir)
         };
         let is_nvm = prefix.parent().is_some_and(|versions| versions.ends_with("versions/node"));
         let has_rustup = || prefix.ends_with("cargo") || prefix.ends_with(".cargo");
