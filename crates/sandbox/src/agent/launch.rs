@@ -217,9 +217,14 @@ impl Launch {
         if self.is_mounted {
             sandbox.check_mounts(self.is_new).await?;
         }
-        let (run, prepared) =
-            tokio::join!(self.begin(sandbox, None), self.command(sandbox, adjust));
-        prepared.map(|(command, notices)| (command, run, notices))
+        let sync = async {
+            if self.is_mounted || self.is_new { Ok(()) } else { sandbox.sync_copy().await }
+        };
+        // Our own git must have ended before the program is seen to, or the sandbox would count as busy.
+        let (run, synced) = tokio::join!(self.begin(sandbox, None), sync);
+        synced.map_err(directory::sync_failed)?;
+        let (command, notices) = self.command(sandbox, adjust).await?;
+        Ok((command, run, notices))
     }
 
     async fn command(
@@ -231,9 +236,6 @@ impl Launch {
         let own = self.agent.env.iter().map(|(name, value)| (name.as_str(), value.expose()));
         for (name, value) in own.chain(self.base_url.iter().map(|(name, url)| (&**name, &**url))) {
             command = command.env(name, value);
-        }
-        if !self.is_mounted && !self.is_new {
-            sandbox.sync_copy().await.map_err(directory::sync_failed)?;
         }
         let mut start = Path::new(WORKSPACE).to_owned();
         // A directory that git ignores is not in a copy.
