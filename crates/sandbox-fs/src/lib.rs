@@ -17,6 +17,7 @@ mod lock_wait;
 mod remove;
 mod rotating_log;
 mod scan;
+pub mod sources;
 mod sparse_writer;
 mod sync;
 pub mod tree;

@@ -8,10 +8,12 @@ use sandbox_protocol::{BOOT_FORMAT, Boot};
 use tokio::sync::Semaphore;
 
 use crate::command::preparation::Preparation;
+use crate::jobs::main_job::MainJob;
 use crate::jobs::table::Jobs;
 use crate::network::resolver;
 use crate::network::state::Network;
 use crate::process::children::Processes;
+use crate::process::signals::Signals;
 use crate::process::tree;
 use crate::resources::limit_monitor::LimitMonitor;
 use crate::resources::{cgroup, rlimits};
@@ -31,6 +33,8 @@ pub struct Guest {
     pub boot_id: String,
     /// The image's variables: what a login starts from.
     pub env: Rc<BTreeMap<String, String>>,
+    /// What a direct command starts from.
+    pub image_env: BTreeMap<String, String>,
     /// The directory that an empty `cwd` stands for.
     pub start: String,
     pub cgroup_limits: BTreeMap<String, Option<u64>>,
@@ -43,6 +47,8 @@ pub struct Guest {
     pub sessions: Sessions,
     pub start_cache: StartCache,
     pub jobs: Jobs,
+    pub main_job: MainJob,
+    pub signals: Signals,
     pub preparation: Preparation,
     pub own_files: OwnFiles,
     pub limits: Rc<LimitMonitor>,
@@ -66,7 +72,7 @@ impl Guest {
         // If this fails, the state lasts until the next stop, and each failed save says so.
         let _ = state_files::prepare(&dir);
         let env = Rc::new(environment::of_image(&boot));
-        let processes = Rc::new(Processes::new(rlimits::set_own())?);
+        let processes = Rc::new(Processes::new(rlimits::set_own(&boot.ulimits))?);
         let limits = Rc::new(LimitMonitor::open(boot.scratch.clone()));
         let here = || Some(std::env::current_dir().ok()?.to_str()?.to_owned());
         let start = boot.start.clone().or_else(here).unwrap_or_else(|| "/".into());
@@ -81,12 +87,15 @@ impl Guest {
             sessions: Sessions::new(dir.clone(), !boot.private),
             start_cache: StartCache::default(),
             jobs: Jobs::load(dir.clone()),
+            main_job: MainJob::default(),
+            signals: Signals::default(),
+            image_env: environment::for_direct_commands(&boot),
             preparation: Preparation::new(&dir, &boot.incarnation),
             own_files: OwnFiles::new(boot_file, dir),
             lifetime: Rc::new(Lifetime::new(&boot)),
             freezer: Freezer::default(),
             checkpoints: Checkpoints::default(),
-            network: Rc::new(Network::new()),
+            network: Rc::new(Network::new(&boot)),
             cgroup_limits: cgroup::limits(),
             start,
             env,

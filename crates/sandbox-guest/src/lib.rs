@@ -17,6 +17,7 @@ mod ports;
 mod process;
 mod resources;
 mod server;
+mod service;
 mod shell;
 mod snapshot;
 mod storage;
@@ -25,7 +26,7 @@ mod working_copy;
 
 use std::process::ExitCode;
 
-/// Runs `boot`, `boot-inherited`, `connect`, `file`, `trees`, `archive`, `git` or `lfs`, as the first argument says.
+/// Runs `boot`, `boot-inherited`, `connect`, `file`, `trees`, `archive`, `git`, `lfs` or `not-run`, as the first argument says.
 ///
 /// None of these is called `serve`, which agents are apt to hand to `pkill -f`.
 pub fn main() -> ExitCode {
@@ -37,6 +38,7 @@ pub fn main() -> ExitCode {
         Some("file") => files::operations::run(),
         Some("git") => working_copy::git::run(),
         Some("lfs") => working_copy::lfs::run(),
+        Some("not-run") => return command::direct::report_not_run(),
         Some("trees") => snapshot::run(),
         _ => Err(std::io::Error::other("this program is started by `sandbox`, not by hand")),
     };

@@ -32,6 +32,12 @@ pub struct Boot {
     /// Whether the guest is to make `/tmp`, on disk, and open it to every user.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub own_tmp: bool,
+    /// Its root is to become a layer of an image, so the gate's authority stays out of the system's bundle.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_build_step: bool,
+    /// Resource limits by Docker's names, each with its soft and hard value. `None` is no limit.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ulimits: Vec<(String, Option<u64>, Option<u64>)>,
     /// In-memory directories, checked for space when a command fails.
     pub scratch: Vec<String>,
     /// Variables for every command, unless the guest's own environment has them.

@@ -3,6 +3,7 @@
 //! The gate opens one channel with [`Request::Gate`](crate::Request::Gate), and sends a [`Setup`] on it
 //! at each change. The guest opens a channel with an [`GateRequest`] for each lookup and each connection.
 
+use core::net::Ipv4Addr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -20,6 +21,12 @@ pub const SYSTEM_BUNDLES: [&str; 4] = [
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
 ];
+/// What a stream to a native guest starts with if it only hands over sockets of the gate's own network namespace. No frame starts so.
+pub const SOCKETS_GREETING: [u8; 8] = [0xff; 8];
+/// How many sockets that is. Each serves one port, for all names.
+pub const GATE_SOCKETS: usize = 32;
+/// The addresses that are routed to that namespace: 198.18.0.0/15, which is set aside for tests and used by no real host.
+pub const GATE_NETWORK: (Ipv4Addr, u8) = (Ipv4Addr::new(198, 18, 0, 0), 15);
 /// A connection that has ended in one direction is freed when the other has been quiet this long.
 const HALF_CLOSED_TIMEOUT: Duration = Duration::from_secs(120);
 

@@ -6,12 +6,14 @@
 
 pub mod blocking;
 mod boot;
+pub mod builds;
 pub mod copies;
 pub mod gate;
 pub mod lfs;
 mod link;
 mod messages;
 mod quote;
+pub mod services;
 pub mod snapshots;
 mod text;
 mod tree_root;

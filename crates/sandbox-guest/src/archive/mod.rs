@@ -4,6 +4,7 @@
 //! It is no child of its caller's, and so says on stderr how it ended.
 
 pub mod access_lists;
+mod build;
 pub mod form;
 pub mod pack;
 pub mod unpack;
@@ -13,7 +14,7 @@ use std::path::Path;
 
 use rustix::process::{Resource, Rlimit, setrlimit};
 use sandbox_fs::ReadOnlyDirs;
-use sandbox_fs::archive::Reader;
+use sandbox_fs::archive::{Kind, Member, Reader};
 
 use form::ArchiveForm;
 
@@ -32,6 +33,12 @@ pub fn run() -> io::Result<()> {
     match verb.to_str().unwrap_or_default() {
         "unpack" => unpack_one(input, path, ArchiveForm::Plain),
         "unpack-layer" => unpack_one(input, path, ArchiveForm::Layer),
+        "fill-volume" => fill_volume(input, path),
+        "unpack-lone-layer" => unpack_one(input, path, ArchiveForm::LoneLayer),
+        "apply-layer" => unpack_one(input, path, ArchiveForm::LayerOverLower),
+        "copy" => build::copy(input, &json(path)?),
+        "pack-sources" => build::pack_sources(output, &json::<Vec<_>>(path)?),
+        "remove-mount-points" => build::remove_mount_points(&json::<Vec<_>>(path)?),
         "unpack-upper" => unpack_one(input, path, ArchiveForm::Upper),
         "replay-uppers" => replay_all(input, path),
         "pack" => pack::pack(output, path, ArchiveForm::Plain),
@@ -42,9 +49,29 @@ pub fn run() -> io::Result<()> {
     io::stderr().write_all(b"done")
 }
 
+/// Reads the argument of a verb that takes JSON in place of a path.
+fn json<T: serde::de::DeserializeOwned>(argument: &Path) -> io::Result<T> {
+    Ok(serde_json::from_slice(argument.as_os_str().as_encoded_bytes())?)
+}
+
 fn unpack_one(input: impl BufRead, top: &Path, form: ArchiveForm) -> io::Result<()> {
     let mut archive = Reader::new(input);
     unpack::unpack(&mut archive, top, form)?;
+    archive.finish()
+}
+
+/// Unpacks a packed directory as `volume`, which gets its owner and mode too. Anything but a directory is left out.
+fn fill_volume(input: impl BufRead, volume: &Path) -> io::Result<()> {
+    let renamed = |name: &Path| volume.iter().chain(name.iter().skip(1)).collect();
+    let place = |mut member: Member| {
+        member.path = renamed(&member.path);
+        if let Kind::HardLink(target) = &mut member.kind {
+            *target = renamed(target);
+        }
+        Ok((member.path != volume || member.kind == Kind::Directory).then_some(member))
+    };
+    let mut archive = Reader::new(input);
+    unpack::unpack_placed(&mut archive, "/".as_ref(), ArchiveForm::Plain, place)?;
     archive.finish()
 }
 

@@ -18,10 +18,20 @@ pub fn pack(output: impl Write, top: &Path, form: ArchiveForm) -> io::Result<()>
         return Ok(());
     }
     let mut archive = Writer::new(output);
+    append_tree(&mut archive, top, top.file_name().unwrap_or(".".as_ref()).as_ref(), form)?;
+    archive.finish()
+}
+
+/// Adds `top` and all in it, under the name `top_name`.
+pub fn append_tree(
+    archive: &mut Writer<impl Write>,
+    top: &Path,
+    top_name: &Path,
+    form: ArchiveForm,
+) -> io::Result<()> {
     let mut linked = HashMap::<_, PathBuf>::new();
     let is_kept =
         |name: &[u8]| form.keeps(name) || (form == ArchiveForm::Upper && name == OPAQUE.as_bytes());
-    let top_name = Path::new(top.file_name().unwrap_or(".".as_ref()));
     let mut walk = Walk::at(top);
     while let Some(step) = walk.step()? {
         let Step::Entry(entry) = step else { continue };
@@ -50,7 +60,7 @@ pub fn pack(output: impl Write, top: &Path, form: ArchiveForm) -> io::Result<()>
             if file.nlink() > 1 {
                 linked.insert(inode, member.path.clone());
             }
-            append_file(&mut archive, member, path, file.len())?;
+            append_file(archive, member, path, file.len())?;
             continue;
         }
         archive.append(&member, io::empty())?;
@@ -58,7 +68,7 @@ pub fn pack(output: impl Write, top: &Path, form: ArchiveForm) -> io::Result<()>
             walk.enter(&entry)?;
         }
     }
-    archive.finish()
+    Ok(())
 }
 
 fn append_file(

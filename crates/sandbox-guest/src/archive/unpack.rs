@@ -1,5 +1,6 @@
 //! Unpacking an archive that may be hostile.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -8,8 +9,9 @@ use std::os::unix::fs::{FileTypeExt, PermissionsExt, lchown, symlink};
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{CWD, FileType, Mode, XattrFlags};
-use sandbox_fs::ReadOnlyDirs;
 use sandbox_fs::archive::{Kind, Member, Reader};
+use sandbox_fs::{ReadOnlyDirs, unless_absent};
+use sandbox_protocol::builds::NEEDS_LOWER_LAYERS;
 
 use super::access_lists;
 use super::form::{ArchiveForm, OPAQUE};
@@ -21,18 +23,37 @@ const MAX_ENTRIES: usize = 2_000_000;
 const NOBODY: u32 = 65_534;
 
 pub fn unpack(archive: &mut Reader<impl Read>, top: &Path, form: ArchiveForm) -> io::Result<()> {
+    unpack_placed(archive, top, form, |member| Ok(Some(member)))
+}
+
+/// As [`unpack`], but `place` first changes each member, or leaves it out.
+pub fn unpack_placed(
+    archive: &mut Reader<impl Read>,
+    top: &Path,
+    form: ArchiveForm,
+    mut place: impl FnMut(Member) -> io::Result<Option<Member>>,
+) -> io::Result<()> {
     let (mut dirs, mut bytes, mut count) = (Vec::new(), 0u64, 0);
+    // Over the lower layers, a whiteout must spare what its own layer has brought.
+    let mut own = HashSet::new();
     while let Some(member) = archive.next_member()? {
+        let Some(member) = place(member)? else { continue };
         bytes = bytes.saturating_add(member.data_size());
         count += 1;
         // Every other form is packed from files that are on the disk already.
-        if form == ArchiveForm::Layer && (bytes > MAX_BYTES || count > MAX_ENTRIES) {
+        if form.is_layer() && (bytes > MAX_BYTES || count > MAX_ENTRIES) {
             return Err(io::Error::other("it is over the limit of 32 GiB and two million files"));
         }
         let named = |error: io::Error| {
             io::Error::new(error.kind(), format!("{:.200}: {error}", member.path.to_string_lossy()))
         };
         let path = beneath(top, &member.path).map_err(named)?;
+        if form == ArchiveForm::LayerOverLower {
+            if delete_lower(&path, &own).map_err(named)? {
+                continue;
+            }
+            own.extend(path.ancestors().map(PathBuf::from));
+        }
         if path != top && make(&member, archive, &path, top, form).map_err(named)? {
             set_metadata(&member, &path, form).map_err(named)?;
             if member.kind == Kind::Directory {
@@ -43,6 +64,29 @@ pub fn unpack(archive: &mut Reader<impl Read>, top: &Path, form: ArchiveForm) ->
     // What went into them has changed their times. One may have been replaced since.
     dirs.iter().for_each(|(path, time)| _ = attributes::set_times(path, *time, *time));
     Ok(())
+}
+
+/// Deletes what the whiteout at `path` hides of the lower layers. False if it is no whiteout.
+fn delete_lower(path: &Path, own: &HashSet<PathBuf>) -> io::Result<bool> {
+    let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(false) };
+    let mut hidden = match name.as_bytes().strip_prefix(b".wh.") {
+        None => return Ok(false),
+        Some(b"" | b"." | b"..") => return Err(io::Error::other("it deletes no file")),
+        Some(b".wh..opq") => entries_of(parent)?,
+        Some(deleted) => vec![parent.join(OsStr::from_bytes(deleted))],
+    };
+    while let Some(path) = hidden.pop() {
+        if !own.contains(&path) {
+            unless_absent(sandbox_fs::remove_all(&path, ReadOnlyDirs::Unlock))?;
+        } else if path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+            hidden.extend(entries_of(&path)?);
+        }
+    }
+    Ok(true)
+}
+
+fn entries_of(dir: &Path) -> io::Result<Vec<PathBuf>> {
+    unless_absent(dir.read_dir())?.into_iter().flatten().map(|entry| Ok(entry?.path())).collect()
 }
 
 /// The path of a member under `top`. A name with `..` is refused.
@@ -64,9 +108,17 @@ fn make(
 ) -> io::Result<bool> {
     let (kind, parent) = (&member.kind, path.parent().unwrap_or(top));
     let name = path.file_name().unwrap_or_default().as_bytes();
+    if form == ArchiveForm::LoneLayer {
+        let lacks =
+            |target: &Path| beneath(top, target).is_ok_and(|it| it.symlink_metadata().is_err());
+        if !parent.is_dir() || matches!(kind, Kind::HardLink(target) if lacks(target)) {
+            return Err(io::Error::other(NEEDS_LOWER_LAYERS));
+        }
+    }
     if !parent.is_dir() {
         fs::create_dir_all(parent)?;
     }
+    let form = if form == ArchiveForm::LoneLayer { ArchiveForm::Layer } else { form };
     match (form, name.strip_prefix(b".wh."), kind) {
         (ArchiveForm::Layer, Some(b".wh..opq"), _) => return make_opaque(parent).map(|()| false),
         (ArchiveForm::Layer, Some(b"" | b"." | b".."), _) => {
@@ -119,19 +171,26 @@ fn make(
 
 /// Sets the owner, attributes, mode and time. The owner comes first, since a change of owner clears set-id bits and capabilities.
 fn set_metadata(member: &Member, path: &Path, form: ArchiveForm) -> io::Result<()> {
-    let [uid, gid] =
-        [member.owner.0, member.owner.1].map(|id| u16::try_from(id).map_or(NOBODY, u32::from));
-    // Where the sandbox has one user, all is that one's.
-    if let Err(error) = lchown(path, Some(uid), Some(gid))
-        && error.kind() != io::ErrorKind::InvalidInput
-    {
-        return Err(error);
-    }
+    let [uid, gid] = [member.owner.0, member.owner.1]
+        .map(|id| i32::try_from(id).map_or(NOBODY, i32::unsigned_abs));
+    set_owner(path, uid, gid)?;
     if !matches!(member.kind, Kind::Symlink(_)) {
         let mode = set_attributes(member, path, form)?;
         fs::set_permissions(path, fs::Permissions::from_mode(mode))?;
     }
     attributes::set_times(path, member.modified, member.modified)
+}
+
+/// Gives a file its owner. An id that the sandbox does not have becomes nobody's, and where it has one user, all is that one's.
+pub fn set_owner(path: &Path, uid: u32, gid: u32) -> io::Result<()> {
+    let within_range = |id: u32| if id > u16::MAX.into() { NOBODY } else { id };
+    for (uid, gid) in [(uid, gid), (within_range(uid), within_range(gid))] {
+        match lchown(path, Some(uid), Some(gid)) {
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => {}
+            changed => return changed,
+        }
+    }
+    Ok(())
 }
 
 /// Sets the extended attributes, and gives the mode that the file must then get.

@@ -1,15 +1,17 @@
 //! Serving `Request::Exec`: a command in the foreground, or the start of a job or a terminal.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use sandbox_protocol::{Channel, Ending, Exec, Failure, FailureKind, Finding, Mode, Reply};
 
 use super::run::{ShellExit, not_started, run};
-use super::{login, programs, terminal, terminal_type};
+use super::{direct, login, programs, terminal, terminal_type};
 use crate::best_effort::best_effort;
 use crate::guest::Guest;
 use crate::jobs;
 use crate::process::children::pid_limit;
+use crate::process::signals::Recipient;
 use crate::process::stream::{Stream, read_input};
 use crate::shell::dump::{DumpProblem, Report, State};
 use crate::shell::launch::Launch;
@@ -52,6 +54,10 @@ async fn read_script(length: u64, channel: &mut Channel) -> Result<Vec<u8>, Fail
 
 /// Finds the user, the login, the session's state and the directory that the command starts from.
 async fn prepare(guest: &Guest, exec: Exec, script: Vec<u8>) -> Result<Launch, Failure> {
+    if exec.direct {
+        login::keep_first(guest).await;
+        return direct::launch(guest, exec, script);
+    }
     let user = guest.users.resolve(exec.user.as_deref())?;
     let mut launch = Launch::bare(guest.shells.kind(), user, exec, script);
     let Launch { user, exec, findings, forwarded, .. } = &mut launch;
@@ -73,7 +79,16 @@ async fn foreground(
     channel: &mut Channel,
 ) -> Result<Reply, Failure> {
     let Channel { sender, receiver } = channel;
-    let shell = guest.shells.take(&launch.user, &launch.preload)?;
+    let shell = direct::process_for(guest, &launch)?;
+    let _listed = launch.exec.reports_pid.then(|| {
+        guest.signals.list(&shell.child, Recipient::of(&launch.script, launch.exec.direct))
+    });
+    if launch.exec.reports_pid {
+        let pid = shell.child.pid.as_raw_pid().unsigned_abs();
+        best_effort(sender.message(&Reply::Spawned { pid }).await);
+    }
+    let sudo_has_failed = Cell::new(false);
+    let watch = |bytes: &[u8]| sudo_has_failed.set(sudo_has_failed.get() || is_from_sudo(bytes));
     let has_input = launch.exec.stdin;
     let input = async |stdin: Stream| {
         if has_input && !read_input(receiver, async |bytes| stdin.write_all(bytes).await).await {
@@ -81,10 +96,22 @@ async fn foreground(
             std::future::pending::<()>().await;
         }
     };
-    let stdout = async |bytes: &[u8]| best_effort(sender.data(bytes).await);
-    let stderr = async |bytes: &[u8]| best_effort(sender.diagnostic(bytes).await);
+    let stdout = async |bytes: &[u8]| {
+        watch(bytes);
+        best_effort(sender.data(bytes).await);
+    };
+    let stderr = async |bytes: &[u8]| {
+        watch(bytes);
+        best_effort(sender.diagnostic(bytes).await);
+    };
     let ShellExit { mut finished, report, start } =
         run(guest, &mut launch, shell, input, stdout, stderr, sender.interrupted()).await;
+    if sudo_has_failed.get() && rustix::thread::no_new_privs() == Ok(true) {
+        finished.findings.push(Finding::NoPrivileges);
+    }
+    if launch.exec.direct {
+        return Ok(Reply::Finished(finished));
+    }
     // Starting a shell holds the guest up, so it is done while the result is on its way.
     guest.shells.replenish(&launch.user, &launch.preload);
     if let Some(failure) = not_started(&finished, &report) {
@@ -94,6 +121,12 @@ async fn foreground(
         finished.findings.extend(commit(guest, &launch, report, start));
     }
     Ok(Reply::Finished(finished))
+}
+
+/// Whether a piece of output has what `sudo` says when it cannot become root. That is short, so long pieces are not searched.
+fn is_from_sudo(output: &[u8]) -> bool {
+    let complaints = [&b"\"no new privileges\" flag is set"[..], b"effective uid is not 0, is"];
+    output.len() < 2048 && complaints.iter().any(|it| memchr::memmem::find(output, it).is_some())
 }
 
 /// Saves what one command changed, or says why not.

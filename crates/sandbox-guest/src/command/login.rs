@@ -60,7 +60,7 @@ pub async fn for_fresh_command(
 
 /// Reads the first login, unless that is done. Call it before whatever may change a file.
 pub async fn keep_first(guest: &Guest) {
-    if guest.logins.is_pristine {
+    if guest.logins.is_pristine && guest.shells.exist() {
         // If it fails, the next fresh command says why.
         let _ = first(guest, &mut Vec::new()).await;
     }

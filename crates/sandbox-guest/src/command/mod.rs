@@ -1,5 +1,6 @@
 //! Running a command or a terminal, and the login that it starts from.
 
+pub mod direct;
 pub mod exec;
 pub mod late_output;
 pub mod login;

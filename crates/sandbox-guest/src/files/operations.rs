@@ -43,6 +43,9 @@ fn act(
         FileAction::Stat => named(describe(path, output)),
         FileAction::List => named(list(path, output)),
         FileAction::Remove { recursive } => named(remove(path, recursive)),
+        FileAction::Mkdir => named(fs::create_dir_all(path)),
+        FileAction::Rename { to } => fs::rename(path, &to)
+            .map_err(|error| Failure::io(format_args!("{} to {to}", path.display()), error)),
         FileAction::Pack { .. } => tree::pack(path, output).map(drop),
         FileAction::Unpack => {
             tree::unpack(input, &through_link(path), &Unpacking::default()).map(drop)

@@ -26,15 +26,19 @@ pub async fn serve(
     user: Option<&str>,
     cwd: &str,
     path: &str,
-    action: FileAction,
+    mut action: FileAction,
     channel: &mut Channel,
 ) -> Result<Reply, Failure> {
-    use FileAction::{Remove, Replace, Unpack, Write};
-    if matches!(action, Write | Replace { .. } | Unpack | Remove { .. }) {
+    use FileAction::{Remove, Rename, Replace, Unpack, Write};
+    if matches!(action, Write | Replace { .. } | Unpack | Remove { .. } | Rename { .. }) {
         login::keep_first(guest).await;
     }
     let user = guest.users.resolve(user)?;
-    let path = Path::new(&user.expand(cwd)).join(user.expand(path));
+    let absolute = |path: &str| Path::new(&user.expand(cwd)).join(user.expand(path));
+    let path = absolute(path);
+    if let Rename { to } = &mut action {
+        *to = absolute(to).display().to_string();
+    }
     let mut command = helper("file", &action);
     command.arg(&path);
     let spawn = |command| guest.processes.spawn(command, &user, &[], false);
@@ -51,6 +55,9 @@ pub async fn serve_trees(
     let dir = |tree: &String| {
         if tree == SHELL_STATE { guest.own_files.state.clone() } else { tree.into() }
     };
+    if trees.iter().any(|tree| tree == SHELL_STATE) {
+        guest.sessions.save_unsaved();
+    }
     let mut command = helper("trees", &action);
     command.args(trees.iter().map(dir));
     let spawn = |command| {

@@ -9,6 +9,7 @@ use super::display::Display;
 use super::screen::Screen;
 use super::table::JobEntry;
 use crate::best_effort::best_effort;
+use crate::command::direct;
 use crate::command::run::{ShellExit, not_started, run};
 use crate::guest::Guest;
 use crate::process::pty;
@@ -34,7 +35,7 @@ pub fn start(guest: &Rc<Guest>, mut launch: Launch) -> Result<Rc<JobEntry>, Fail
     let job = Job {
         // With the boot in it, the id of a job that was lost never names a later one.
         id: format!("{}-{number}", &guest.boot_id[..4]),
-        command: String::from_utf8_lossy(&shown).into_owned(),
+        command: String::from_utf8_lossy(&shown).trim_end_matches('\0').replace('\0', " "),
         started: UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs()),
         running: true,
         finished: None,
@@ -66,7 +67,7 @@ pub fn start(guest: &Rc<Guest>, mut launch: Launch) -> Result<Rc<JobEntry>, Fail
                 .await;
         entry.keyboard.take();
         // Its caller is long gone, so the log and the status must say it.
-        if let Some(failure) = not_started(&finished, &report) {
+        if let Some(failure) = not_started(&finished, &report).filter(|_| !launch.exec.direct) {
             append(format!("sandbox: {failure}\n").as_bytes()).await;
             finished.ending = Ending::Exited(126);
         }
@@ -82,7 +83,7 @@ pub fn start(guest: &Rc<Guest>, mut launch: Launch) -> Result<Rc<JobEntry>, Fail
 
 fn shell_for(guest: &Guest, launch: &Launch, entry: &JobEntry) -> Result<Shell, Failure> {
     if !launch.exec.on_terminal {
-        return guest.shells.take(&launch.user, &launch.preload);
+        return direct::process_for(guest, launch);
     }
     let (mut rows, mut columns) = (ROWS, COLUMNS);
     if let Some(screen) = &launch.exec.screen {

@@ -1,5 +1,6 @@
 //! Carrying a program's connection to the gate, on a channel of its own.
 
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -12,17 +13,23 @@ use tokio::time::sleep;
 use super::state::Network;
 use crate::best_effort::best_effort;
 
-pub async fn accept(network: Rc<Network>, listener: TcpListener, host: Rc<str>, port: u16) {
+/// Serves a listener for `host`. With none, it is on the gate's own interface, where each connection's address tells its host.
+pub async fn accept(network: Rc<Network>, listener: TcpListener, host: Option<String>, port: u16) {
     loop {
         let Ok((socket, _)) = listener.accept().await else {
             // Out of descriptors, most likely, until some connection ends.
             sleep(Duration::from_millis(100)).await;
             continue;
         };
+        let by_address = || match socket.local_addr() {
+            Ok(SocketAddr::V4(local)) => network.interface.name_at(*local.ip()),
+            _ => None,
+        };
+        let Some(host) = host.clone().or_else(by_address) else { continue };
         network.listeners.note_connection(&host, port, network.clients.any_caches_addresses());
         // Further connections wait in the listener's queue.
         let Ok(permit) = network.connections.clone().acquire_owned().await else { return };
-        let (network, host) = (network.clone(), host.clone());
+        let network = network.clone();
         spawn_local(async move {
             forward_to_gate(&network, socket, &host, port).await;
             drop(permit);

@@ -30,7 +30,10 @@ fn set_up(guest: &Guest, setup: Setup) -> Result<(), Failure> {
     let network = &guest.network;
     network.listeners.forget_answers();
     network.placeholders.replace(setup.placeholders.0);
-    let trust = (!setup.roots.is_empty()).then(|| Trust::new(&setup.roots, &guest.env));
+    let mut trust = (!setup.roots.is_empty()).then(|| Trust::new(&setup.roots, &guest.env));
+    if network.is_build_step {
+        trust = trust.map(Trust::by_variables_alone);
+    }
     let written = trust.as_ref().map_or(Ok(()), Trust::write);
     if trust.is_none() {
         best_effort(SystemBundle::new(Vec::new()).update());
@@ -42,6 +45,9 @@ fn set_up(guest: &Guest, setup: Setup) -> Result<(), Failure> {
     written.map_err(|error| Failure::io("the certificates to trust", error))?;
     match resolver::other_name_server() {
         None => Ok(()),
+        Some(server) if server == super::hosts::DOCKERS_NAME_SERVER => {
+            super::hosts::use_own_name_server()
+        }
         Some(server) => Err(Failure::new(
             FailureKind::Unsupported,
             format!("/etc/resolv.conf names the server {server}, and must name 127.0.0.1"),

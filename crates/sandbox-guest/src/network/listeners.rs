@@ -21,9 +21,9 @@ use super::refusals::Refusals;
 use crate::resources::rlimits;
 
 /// Beyond these, the name that has gone unused the longest loses its address.
-const MAX_NAMES: usize = 4096;
+pub const MAX_NAMES: usize = 4096;
 /// These are listened on for every allowed name, so that a refusal on them can be reported.
-const USUAL_PORTS: [u16; 3] = [22, 80, 443];
+pub const USUAL_PORTS: [u16; 3] = [22, 80, 443];
 /// How long an unused name keeps its temporary listeners: longer than curl and Java cache an address.
 const UNUSED_TIMEOUT: Duration = Duration::from_secs(75);
 
@@ -86,7 +86,7 @@ impl NameListeners {
     ) -> LookupResult {
         let mut names = self.names.borrow_mut();
         let mut name = names.remove(host).unwrap_or_else(|| ResolvedName {
-            address: address_for(host, |address| {
+            address: address_for(host, on_loopback, |address| {
                 names.values().any(|name| name.address == address)
             }),
             ports: Vec::new(),
@@ -184,12 +184,20 @@ fn failed(detail: String) -> GateReply {
     GateReply::Refused { reason: serde_json::json!({ "why": "failed", "detail": detail }) }
 }
 
-/// Derives a loopback address from the name, so that an address that was kept across a restart means the same host.
-fn address_for(host: &str, is_taken: impl Fn(Ipv4Addr) -> bool) -> Ipv4Addr {
+/// Programs use the start of 127/8 for themselves, and some take .0 and .255 for no host.
+fn on_loopback(hash: &[u8]) -> Ipv4Addr {
+    Ipv4Addr::new(127, 16 + hash[0] % 239, hash[1], 1 + hash[2] % 254)
+}
+
+/// Derives an address from the name, so that an address that was kept across a restart means the same host.
+pub fn address_for(
+    host: &str,
+    place: impl Fn(&[u8]) -> Ipv4Addr,
+    is_taken: impl Fn(Ipv4Addr) -> bool,
+) -> Ipv4Addr {
     let mut hash = Sha1::digest(host);
     loop {
-        // Programs use the start of 127/8 for themselves, and some take .0 and .255 for no host.
-        let address = Ipv4Addr::new(127, 16 + hash[0] % 239, hash[1], 1 + hash[2] % 254);
+        let address = place(&hash);
         if !is_taken(address) {
             return address;
         }
@@ -210,9 +218,9 @@ mod tests {
 
     #[test]
     fn a_name_has_the_same_address_in_every_boot_unless_another_has_that() {
-        let usual = address_for("example.com", |_| false);
+        let usual = address_for("example.com", on_loopback, |_| false);
         assert_eq!(usual, Ipv4Addr::new(127, 28, 170, 243));
-        let other = address_for("example.com", |address| address == usual);
+        let other = address_for("example.com", on_loopback, |address| address == usual);
         assert!(other != usual && other.is_loopback());
     }
 }

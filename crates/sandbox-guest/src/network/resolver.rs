@@ -1,7 +1,7 @@
 //! Answering the sandbox's lookups.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 use std::rc::Rc;
 
 use rustix::net::sockopt::{set_socket_recv_buffer_size, set_socket_reuseaddr};
@@ -41,7 +41,8 @@ async fn serve(network: Rc<Network>, socket: Rc<UdpSocket>) {
     let mut buffer = [0; 512];
     loop {
         let Ok((length, asker)) = socket.recv_from(&mut buffer).await else { continue };
-        if Rc::strong_count(&socket) > MAX_WAITING {
+        // Another service has a name server of its own.
+        if Rc::strong_count(&socket) > MAX_WAITING || !asker.ip().is_loopback() {
             continue;
         }
         let (socket, network, packet) =
@@ -64,7 +65,7 @@ async fn serve(network: Rc<Network>, socket: Rc<UdpSocket>) {
             };
             // A program that gets no answer asks again.
             let _ = socket.send_to(&question.answer(found), asker).await;
-            if matches!(found, LookupResult::Address(_)) {
+            if matches!(found, LookupResult::Address(address) if address.is_loopback()) {
                 network.clients.note_lookup();
                 network.clients.watch(&network.listeners).await;
             }
@@ -98,6 +99,11 @@ pub fn other_name_server() -> Option<String> {
 }
 
 async fn look_up(network: &Rc<Network>, name: &str) -> LookupResult {
+    let known =
+        network.hosts.borrow().iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).cloned();
+    if let Some((_, IpAddr::V4(address))) = known {
+        return LookupResult::Address(address);
+    }
     // No rule is for these, so that a lookup of one is worth no notice.
     let own = rustix::system::uname();
     if name.rsplit('.').next() == Some("localhost")
@@ -120,9 +126,14 @@ async fn look_up(network: &Rc<Network>, name: &str) -> LookupResult {
     };
     match ask.await {
         Some(GateReply::Ports { ports }) => {
-            let accept =
-                |listener, port| spawn_local(accept(network.clone(), listener, name.into(), port));
-            network.listeners.open(name, ports, generation, &network.refusals, accept)
+            let serve =
+                |listener, host, port| spawn_local(accept(network.clone(), listener, host, port));
+            let for_all_names = |listener, port| drop(serve(listener, None, port));
+            if let Some(address) = network.interface.open(name, &ports, for_all_names) {
+                return LookupResult::Address(address);
+            }
+            let for_this_name = |listener, port| serve(listener, Some(name.into()), port);
+            network.listeners.open(name, ports, generation, &network.refusals, for_this_name)
         }
         answer => {
             network.refusals.note(name, None, answer);

@@ -1,15 +1,17 @@
 //! What the guest knows of its gate, and of the names that it has answered for.
 
 use std::cell::{OnceCell, RefCell};
+use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use sandbox_protocol::gate::MAX_CONNECTIONS;
-use sandbox_protocol::{Exec, Link};
+use sandbox_protocol::{Boot, Exec, Link};
 use tokio::net::UdpSocket;
 use tokio::sync::{Notify, Semaphore};
 
 use super::clients::Clients;
+use super::interface::Interface;
 use super::listeners::NameListeners;
 use super::refusals::Refusals;
 use super::trust::Trust;
@@ -23,13 +25,18 @@ pub struct Network {
     pub(super) placeholders: RefCell<Vec<(String, String)>>,
     pub(super) trust: RefCell<Option<Trust>>,
     pub(super) listeners: NameListeners,
+    pub interface: Interface,
+    /// The names of the task's other services, and of `extra_hosts`.
+    pub(super) hosts: RefCell<Vec<(String, IpAddr)>>,
+    pub(super) is_offline: bool,
+    pub(super) is_build_step: bool,
     pub(super) clients: Clients,
     pub(super) connections: Arc<Semaphore>,
     pub refusals: Refusals,
 }
 
 impl Network {
-    pub fn new() -> Self {
+    pub fn new(boot: &Boot) -> Self {
         Self {
             link: RefCell::default(),
             replaced: Notify::new(),
@@ -37,6 +44,10 @@ impl Network {
             placeholders: RefCell::default(),
             trust: RefCell::default(),
             listeners: NameListeners::default(),
+            interface: Interface::default(),
+            hosts: RefCell::default(),
+            is_offline: boot.offline,
+            is_build_step: boot.is_build_step,
             clients: Clients::default(),
             connections: Arc::new(Semaphore::new(MAX_CONNECTIONS.min(rlimits::max_connections()))),
             refusals: Refusals::default(),

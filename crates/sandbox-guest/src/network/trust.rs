@@ -105,6 +105,11 @@ impl Trust {
         self.files.iter().try_for_each(|(path, content)| write_public(path, content))
     }
 
+    /// Leaves the system's bundle as it is.
+    pub fn by_variables_alone(self) -> Self {
+        Self { system_bundle: SystemBundle::new(Vec::new()), ..self }
+    }
+
     /// Writes the files again if one is missing, since root in the sandbox can delete them.
     pub fn restore(&self) {
         if self.files.iter().any(|(path, _)| !path.exists()) {

@@ -3,5 +3,6 @@
 pub mod children;
 pub mod mark;
 pub mod pty;
+pub mod signals;
 pub mod stream;
 pub mod tree;

@@ -47,6 +47,23 @@ pub fn all() -> Vec<Pid> {
     Table::read().living(vec![(getpid(), false)])
 }
 
+/// A live process, and all that live below it.
+pub fn from(first: Pid) -> Vec<Pid> {
+    Table::read().living(vec![(first, true)])
+}
+
+/// The live processes that have this parent.
+pub fn children_of(parent: Pid) -> Vec<Pid> {
+    let children = Table::read().0.remove(&parent).unwrap_or_default();
+    children.into_iter().filter_map(|(pid, alive)| alive.then_some(pid)).collect()
+}
+
+/// The words of a process's command line.
+pub fn command_line(pid: Pid) -> Vec<String> {
+    let bytes = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    String::from_utf8_lossy(&bytes).split_terminator('\0').map(String::from).collect()
+}
+
 /// As [`all`], and the services of an image's own init, such as s6. The guest's own ancestors are left out.
 pub fn all_and_services() -> Vec<Pid> {
     let identity = |path: &str| std::fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
@@ -94,8 +111,7 @@ pub fn is_runnable(pid: Pid) -> bool {
 
 /// Whether it is a command's shell or a subshell of that, and not a program that one of them became by `exec`.
 pub fn is_our_shell(pid: Pid) -> bool {
-    let command_line = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-    String::from_utf8_lossy(&command_line).contains("__sandbox_")
+    command_line(pid).iter().any(|word| word.contains("__sandbox_"))
 }
 
 /// The fields of a `stat` file in `/proc` that follow the name, which may hold any byte. The first is the state.

@@ -9,10 +9,35 @@ const RESERVED_DESCRIPTORS: u64 = 256;
 /// Above this, no host's link has room for more connections anyway.
 const MAX_CONNECTIONS: u64 = 1 << 20;
 
-/// Sets the guest's limits. Returns the limit on open files that commands are to keep.
-pub fn set_own() -> Rlimit {
+/// The limits that a service may set, by Docker's names. The mark of a command takes those on locks and resident memory.
+const BY_NAME: [(&str, Resource); 12] = [
+    ("core", Resource::Core),
+    ("cpu", Resource::Cpu),
+    ("data", Resource::Data),
+    ("fsize", Resource::Fsize),
+    ("memlock", Resource::Memlock),
+    ("msgqueue", Resource::Msgqueue),
+    ("nice", Resource::Nice),
+    ("nofile", Resource::Nofile),
+    ("nproc", Resource::Nproc),
+    ("rtprio", Resource::Rtprio),
+    ("sigpending", Resource::Sigpending),
+    ("stack", Resource::Stack),
+];
+
+/// Sets the guest's limits, which commands inherit. Returns the limit on open files that commands are to keep.
+pub fn set_own(ulimits: &[(String, Option<u64>, Option<u64>)]) -> Rlimit {
     // A core file would put forwarded values in a durable directory. A command may still ask for one.
     let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), ..getrlimit(Resource::Core) });
+    for (name, soft, hard) in ulimits {
+        let Some((_, resource)) = BY_NAME.into_iter().find(|(known, _)| known == name) else {
+            continue;
+        };
+        // No process of a sandbox can raise a hard limit.
+        let ceiling = getrlimit(resource).maximum;
+        let capped = |limit: &Option<u64>| limit.iter().chain(&ceiling).min().copied();
+        best_effort(setrlimit(resource, Rlimit { current: capped(soft), maximum: capped(hard) }));
+    }
     let given = getrlimit(Resource::Nofile);
     best_effort(setrlimit(Resource::Nofile, Rlimit { current: given.maximum, ..given }));
     return_large_blocks();

@@ -11,8 +11,9 @@ use crate::best_effort::best_effort;
 use crate::command::{exec, login};
 use crate::guest::Guest;
 use crate::ports::{forward, listening};
+use crate::process::signals;
 use crate::resources::usage;
-use crate::{files, jobs, network};
+use crate::{files, jobs, network, service};
 
 /// Reads a channel's request, serves it, and sends the reply.
 pub async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
@@ -114,6 +115,18 @@ pub async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
         Request::Prepare { setup, is_lost_at_stop, waits } => {
             guest.preparation.serve(setup, is_lost_at_stop, waits, &mut channel).await
         }
+        Request::Main { process, until } => {
+            service::serve(&guest, process, until, &channel.sender).await
+        }
+        Request::Hosts { names } => {
+            network::hosts::set(&guest.network, names).map(|()| Reply::Done)
+        }
+        Request::KillProcesses => {
+            signals::kill_all_but(&guest.processes, || guest.main_job.processes())
+                .await
+                .map(|()| Reply::Done)
+        }
+        Request::Signal { pid, signal } => guest.signals.send(pid, signal).map(|()| Reply::Done),
         Request::Note { finding } => {
             guest.network.refusals.keep(finding);
             Ok(Reply::Done)

@@ -83,12 +83,15 @@ async fn accept(guest: &Rc<Guest>, mut listener: UnixListener, kind: SocketSourc
         if kind == SocketSource::OnStdin
             || stream.peer_cred().is_ok_and(|peer| [0, me].contains(&peer.uid()))
         {
-            spawn_local(serve_stream(guest.clone(), stream));
+            spawn_local(serve_stream(guest.clone(), stream, kind));
         }
     }
 }
 
-async fn serve_stream(guest: Rc<Guest>, stream: UnixStream) {
+async fn serve_stream(guest: Rc<Guest>, stream: UnixStream, kind: SocketSource) {
+    if kind == SocketSource::OnStdin && guest.network.interface.take_sockets(&stream).await {
+        return;
+    }
     let (link, mut incoming) = Link::server(socket::with_reliable_eof(stream));
     let serve = async {
         while let Some(channel) = incoming.recv().await {

@@ -19,13 +19,33 @@ const UTF_8_LOCALE_FILES: [&str; 4] = [
     "/lib/ld-musl-aarch64.so.1",
 ];
 
-/// The image's variables and the boot file's, with defaults for `PATH`, the locale and git's author.
-pub fn of_image(boot: &Boot) -> BTreeMap<String, String> {
+/// The image's variables and the boot file's, with a default for `PATH`.
+fn given(boot: &Boot) -> BTreeMap<String, String> {
     let mut env: BTreeMap<String, String> = boot.env.iter().cloned().collect();
     let own = std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
     env.extend(own.filter(|(name, _)| !boot.entrypoint_env.contains(name)));
     env.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
+    env
+}
+
+/// What `docker exec` would give any user's command. It has `HOME` only if the image sets that.
+pub fn for_direct_commands(boot: &Boot) -> BTreeMap<String, String> {
+    let mut env = given(boot);
+    // These are from the runtime, or from the script that started the guest.
+    let is_added = |name: &str| {
+        ["HOME", "PWD", "OLDPWD", "SHLVL", "_"].contains(&name)
+            && boot.env.iter().all(|(own, _)| own != name)
+    };
+    env.retain(|name, _| !is_added(name));
+    let hostname = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+    env.entry("HOSTNAME".into()).or_insert_with(hostname);
+    env
+}
+
+/// What a login starts from: the image's variables, with defaults for the locale and git's author.
+pub fn of_image(boot: &Boot) -> BTreeMap<String, String> {
+    let mut env = given(boot);
     let has_locale = ["LANG", "LC_ALL", "LC_CTYPE"].iter().any(|name| env.contains_key(*name));
     if !has_locale
         && !boot.image_layout

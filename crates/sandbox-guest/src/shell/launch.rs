@@ -174,6 +174,9 @@ impl Launch {
     /// What a waiting shell is fed. With `start_is_known`, it does not dump the state that it starts from.
     /// The script and the state go into it, so that a long command does not hold them in memory.
     pub fn take_program(&mut self, start_is_known: bool) -> Vec<u8> {
+        if self.exec.direct {
+            return Vec::new();
+        }
         let bash = self.shell_kind == ShellKind::Bash;
         let mut out = Program::new();
         if bash {

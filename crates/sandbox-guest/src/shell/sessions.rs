@@ -145,6 +145,13 @@ impl Sessions {
         }
     }
 
+    /// Writes all that is only in memory, for a snapshot.
+    pub fn save_unsaved(&self) {
+        for (id, session) in self.in_memory.borrow_mut().iter_mut().filter(|(_, it)| !it.is_saved) {
+            best_effort(self.save(id, session));
+        }
+    }
+
     fn take(&self, id: &SessionId, findings: &mut Vec<Finding>) -> Result<Session, Failure> {
         if let Some(session) = self.in_memory.borrow_mut().remove(id) {
             return Ok(session);

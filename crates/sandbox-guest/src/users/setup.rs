@@ -15,6 +15,8 @@ use crate::storage::state_files::{self, HOMES};
 
 pub struct Users {
     default: Result<Rc<User>, Failure>,
+    /// The default user, as an image's `USER` spells it.
+    default_spec: String,
     sandbox_home: String,
 }
 
@@ -48,11 +50,22 @@ impl Users {
             open_tmp();
         }
         let sandbox_home = default.as_ref().map_or(&boot.home, |user| &user.home).clone();
-        Self { default: default.map(Rc::new), sandbox_home }
+        Self { default: default.map(Rc::new), default_spec: spec, sandbox_home }
     }
 
     pub fn is_default(&self, user: &User) -> bool {
         self.default.as_ref().is_ok_and(|default| default.uid == user.uid)
+    }
+
+    /// As [`resolve`](Self::resolve), but with the home that the image gives that user. No account and no home is made.
+    pub fn as_an_engine_would(&self, spec: Option<&str>) -> Result<Rc<User>, Failure> {
+        let mut user = look_up(&with_engines_group(spec.unwrap_or(&self.default_spec).into()))?;
+        if spec.is_none() {
+            user.home.clone_from(&self.sandbox_home);
+        } else if user.home.is_empty() {
+            user.home = "/".into();
+        }
+        Ok(Rc::new(user))
     }
 
     /// The user that `spec` names, or the default one.

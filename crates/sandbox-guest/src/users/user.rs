@@ -105,8 +105,11 @@ pub fn look_up(spec: &str) -> Result<User, Failure> {
     let name = row.map_or(who, |row| &row[0]).to_owned();
     let same = uid == geteuid().as_raw() && (gid == getegid().as_raw() || group.is_none());
     if !same && !may_become(uid) {
-        let message =
-            format!("cannot run as {spec:?}: this sandbox has the one user {}", geteuid().as_raw());
+        let message = if may_become(1) {
+            format!("cannot run as {spec:?}: {uid} is beyond the ids that this sandbox was lent")
+        } else {
+            format!("cannot run as {spec:?}: this sandbox has the one user {}", geteuid().as_raw())
+        };
         return Err(Failure::new(FailureKind::Unsupported, message));
     }
     let member_of = groups

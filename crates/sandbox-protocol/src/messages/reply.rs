@@ -40,6 +40,14 @@ pub enum Reply {
         setup: bool,
         on_start: bool,
     },
+    /// A command has been started, as the process with this id.
+    Spawned {
+        pid: u32,
+    },
+    /// The image's own program will not come as far as was asked. This says why, with the end of its output.
+    MainFailed {
+        reason: String,
+    },
     Admitted,
     /// Nothing of the request was done, so it may be sent again.
     Frozen,
@@ -148,6 +156,8 @@ pub enum Finding {
     ScratchFull {
         path: String,
     },
+    /// `sudo` said that it can gain no rights.
+    NoPrivileges,
     /// Some of the shell's state or of the output was not kept.
     Skipped {
         what: String,

@@ -1,5 +1,6 @@
 //! What a host asks of a guest.
 
+use core::net::IpAddr;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -8,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::reply::{Finding, is_zero};
 use crate::Text;
 use crate::link::Share;
+use crate::services::{MainProcess, Milestone};
 use crate::snapshots::Action;
 
 /// The first message on a channel, from the host.
@@ -71,6 +73,22 @@ pub enum Request {
         is_lost_at_stop: bool,
         /// Without this, a caller that would have to wait is told that only the script is due.
         waits: bool,
+    },
+    /// Starts the image's own program, unless this boot has, and replies when it has come as far as `until`.
+    Main {
+        process: MainProcess,
+        until: Milestone,
+    },
+    /// Gives the names that resolve with no gate, each with its address.
+    Hosts {
+        names: Vec<(String, IpAddr)>,
+    },
+    /// Ends every process, but for those of the image's own program.
+    KillProcesses,
+    /// Signals the running command that [`Reply::Spawned`](crate::Reply::Spawned) gave this pid for.
+    Signal {
+        pid: u32,
+        signal: u8,
     },
     /// Asks whether any process runs, and which file is at each path.
     Survey {
@@ -138,7 +156,7 @@ impl Request {
     pub fn min_version(&self) -> u32 {
         use FileAction::{List, Pack, Read, Remove, Stat, Write};
         match self {
-            Self::Exec(Exec { screen: Some(_), .. })
+            Self::Exec(Exec { screen: Some(_), .. } | Exec { direct: true, .. })
             | Self::Exec(Exec { mode: Mode::Terminal { .. }, on_terminal: true, .. }) => 3,
             Self::Exec(Exec { fresh: false, on_terminal: false, .. })
             | Self::File {
@@ -188,6 +206,15 @@ pub struct Exec {
     /// It starts from the state at creation, and saves none.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub fresh: bool,
+    /// The script is a program and its arguments, each ended by a NUL. It runs with no shell, as under `docker exec`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub direct: bool,
+    /// A direct command's stderr is its stdout, so that the order of the two is kept.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub one_stream: bool,
+    /// A command in the foreground first gets [`Reply::Spawned`](crate::Reply::Spawned).
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub reports_pid: bool,
     /// For a fresh command, a [`Reply::Login`](crate::Reply::Login) from another sandbox of the same image.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub login: Option<String>,
@@ -258,6 +285,11 @@ pub enum FileAction {
     List,
     Remove {
         recursive: bool,
+    },
+    /// Makes a directory, and those above it, unless it is there.
+    Mkdir,
+    Rename {
+        to: String,
     },
     /// Gives a tree.
     Pack {
