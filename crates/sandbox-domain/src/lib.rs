@@ -9,6 +9,8 @@
 //! - [`settings`]: every setting, as it was given and as it is in force.
 //! - [`runtime`]: what a runtime can do, and which one is chosen.
 //! - [`plan`]: all that a runtime needs to make a sandbox, with its limits, hardening and users.
+//! - [`build`]: a Dockerfile, as the steps that make its image.
+//! - [`compose`]: a Compose file, as a task's services.
 //! - [`mounts`]: what is mounted where, and which host paths are safe.
 //! - [`lifecycle`]: when a sandbox is opened, replaced, removed or reaped.
 //! - [`state`]: a task's identity, labels, record and pending notices.
@@ -21,6 +23,8 @@
 //! - [`ports`]: the traits through which the core reaches engines and the host.
 
 pub mod agent;
+pub mod build;
+pub mod compose;
 pub mod diagnostics;
 pub mod lifecycle;
 pub mod mounts;

@@ -70,6 +70,8 @@ pub enum NoticeKind {
     OtherBranch,
     /// A private sandbox's changes to its copy went with it.
     Discarded,
+    /// A port of a Compose file is served on the host's loopback.
+    Published,
 }
 
 /// Whether a [`Notice`] needs attention.
@@ -91,6 +93,7 @@ impl NoticeKind {
             | Self::ImageMoved
             | Self::ImageIgnored
             | Self::Fallback
+            | Self::Published
             | Self::Recovered
             | Self::Protected => NoticeLevel::Info,
             _ => NoticeLevel::Warning,

@@ -36,15 +36,17 @@ pub enum DriftVerdict {
 impl DriftCheck<'_> {
     /// The settings for a sandbox that follows `old`: the caller's, and those that it inherits.
     ///
-    /// Not inherited are a setting since taken out of the same file, and a current directory that the
-    /// caller has left.
+    /// Not inherited are a setting since taken out of the same file or a Compose file, and a current
+    /// directory that the caller has left.
     pub fn inherit(&self, old: &Choices) -> Choices {
         let caller = &self.choices.deferring_to_a_task();
         let same_file = caller.file.is_some() && caller.file == old.file;
         let inherited = |key: &str| {
             let taken_out = same_file && old.from_file.contains(key);
             let dir_left = key == "mount_cwd" && self.left_dir(old).is_some();
-            !caller.given.has(key) && !taken_out && !dir_left
+            let of_old_file = old.given.service().is_some_and(|service| service.settings.has(key));
+            let is_outdated = of_old_file && caller.given.compose.is_some();
+            !caller.given.has(key) && !taken_out && !dir_left && !is_outdated
         };
         let kept =
             |keys: &BTreeSet<String>| keys.iter().filter(|key| inherited(key)).cloned().collect();
@@ -164,6 +166,7 @@ impl DriftCheck<'_> {
                 _ if setting.is(Tag::Sensitive) => {
                     format!("{key} is one list, but another was asked for")
                 }
+                _ if is == wanted => format!("{key} is {is}, which has changed since"),
                 Some(dir) if key == "mount_cwd" && unasked => format!(
                     "mount_cwd has {} mounted, but you are outside that directory",
                     dir.display()
@@ -200,6 +203,14 @@ pub fn moved_tag(tag: &str, runs_on: &str, tagged: &str) -> Option<Notice> {
     let hint = "{recreate} takes the new one, which keeps the durable directories and the rules, and loses all that was written to the root";
     let [runs_on, tagged] = [runs_on, tagged].map(|id| id.trim_start_matches("sha256:"));
     (runs_on != tagged).then(|| Notice::new(NoticeKind::ImageMoved, message).with_hint(hint))
+}
+
+/// The refusal for a sandbox whose Dockerfile, or a file that it copies, has changed since.
+pub fn outdated_build(metadata: &CreationMetadata, dockerfile: &Path) -> Error {
+    let (task, dockerfile) = (metadata.task.as_str(), dockerfile.display());
+    let message = format!("the sandbox of task {task:?} runs on an earlier build of {dockerfile}");
+    let hint = "use {recreate} to take the new one, which loses all that was written to its root; or leave out `dockerfile` and `compose` to use it as it is";
+    Error::new(ErrorKind::Drift, message, hint)
 }
 
 /// Whether a caller's consent to a replacement covers a newer image under the same tag.

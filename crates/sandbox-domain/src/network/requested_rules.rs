@@ -30,6 +30,11 @@ pub struct RequestedRules {
     pub of_agent: Option<Box<AgentRules>>,
 }
 
+/// The rule that a task gets for the open network, where that can only be had through the gate.
+pub fn public() -> Option<BTreeSet<Rule>> {
+    "public".parse().ok().map(|rule| [rule].into())
+}
+
 /// What the start of an agent adds to a task's rules.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct AgentRules {

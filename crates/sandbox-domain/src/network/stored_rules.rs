@@ -94,6 +94,11 @@ pub fn judge_call(
 }
 
 impl StoredRules {
+    /// A sidecar's rules, changed to those that its main sandbox has now.
+    pub fn following(self, main: &Self) -> Self {
+        Self { revision: self.revision + 1, current: main.current.clone(), ..self }
+    }
+
     /// The rules for a new task. With `None`, it has no gate.
     pub fn first(requested: &RequestedRules, seed: String) -> Option<Self> {
         let policy = requested.over(&Policy::default());

@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::settings::Privileges;
+use crate::{Notice, NoticeKind};
+
 /// One restriction on a sandbox's processes.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Measure {
@@ -13,13 +16,34 @@ pub enum Measure {
 }
 
 /// The measures for one sandbox. Only one that `changes_user` can give each command a user of its own.
-pub fn measures(changes_user: bool) -> Vec<Measure> {
-    let mut kept =
-        vec![LinuxCapability::DacOverride, LinuxCapability::Chown, LinuxCapability::Fowner];
-    if changes_user {
-        kept.extend([LinuxCapability::Setuid, LinuxCapability::Setgid, LinuxCapability::Kill]);
+pub fn measures(privileges: Privileges, changes_user: bool) -> Vec<Measure> {
+    use LinuxCapability::*;
+    let mut kept = vec![DacOverride, Chown, Fowner];
+    if changes_user || privileges == Privileges::Docker {
+        kept.extend([Setuid, Setgid, Kill]);
     }
-    vec![Measure::KeepOnly(kept), Measure::NoNewPrivileges, Measure::SystemCallFilter]
+    if privileges == Privileges::Minimal {
+        return vec![Measure::KeepOnly(kept), Measure::NoNewPrivileges, Measure::SystemCallFilter];
+    }
+    kept.extend([AuditWrite, Fsetid, Mknod, NetBindService, NetRaw, Setfcap, Setpcap, SysChroot]);
+    vec![Measure::KeepOnly(kept), Measure::SystemCallFilter]
+}
+
+/// Whether Docker gives a container this capability unasked.
+pub fn is_dockers_default(name: &str) -> bool {
+    let name = name.to_ascii_uppercase();
+    let has = |kept: &[LinuxCapability]| {
+        kept.iter().any(|it| it.name() == name.trim_start_matches("CAP_"))
+    };
+    matches!(&measures(Privileges::Docker, true)[0], Measure::KeepOnly(kept) if has(kept))
+}
+
+/// The notice for a `sudo` that could gain no rights.
+pub fn sudo_notice() -> Notice {
+    let message =
+        "`sudo` cannot work here, since set-id programs gain no rights with privileges = minimal";
+    let hint = "run the command as root, with `--user root`, or make the sandbox with {set privileges=docker}";
+    Notice::new(NoticeKind::Protected, message).with_hint(hint)
 }
 
 /// The only capabilities that a sandbox ever has.
@@ -32,6 +56,14 @@ pub enum LinuxCapability {
     Setuid,
     Setgid,
     Kill,
+    AuditWrite,
+    Fsetid,
+    Mknod,
+    NetBindService,
+    NetRaw,
+    Setfcap,
+    Setpcap,
+    SysChroot,
 }
 
 impl LinuxCapability {
@@ -44,6 +76,14 @@ impl LinuxCapability {
             Self::Setuid => "SETUID",
             Self::Setgid => "SETGID",
             Self::Kill => "KILL",
+            Self::AuditWrite => "AUDIT_WRITE",
+            Self::Fsetid => "FSETID",
+            Self::Mknod => "MKNOD",
+            Self::NetBindService => "NET_BIND_SERVICE",
+            Self::NetRaw => "NET_RAW",
+            Self::Setfcap => "SETFCAP",
+            Self::Setpcap => "SETPCAP",
+            Self::SysChroot => "SYS_CHROOT",
         }
     }
 
@@ -55,6 +95,7 @@ impl LinuxCapability {
             }
             Self::Setuid | Self::Setgid => "dropping privileges",
             Self::Kill => "ending processes that dropped privileges",
+            _ => "privileges = docker",
         }
     }
 }

@@ -1,5 +1,6 @@
 //! From settings and facts to all that a runtime needs to make a sandbox, or to a refusal. Start at [`plan()`].
 
+pub mod entrypoint;
 pub mod hardening;
 pub mod limits;
 pub mod users;
@@ -7,6 +8,8 @@ pub mod users;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use crate::compose::topology::Membership;
+use crate::compose::{Compose, Service};
 use crate::mounts::binds::{Bind, BindRole};
 use crate::mounts::directories::{HOME, TMP, WORKSPACE};
 use crate::mounts::host_facts::HostFacts;
@@ -19,19 +22,17 @@ use crate::runtime::hardware::{Cpu, CpuCheck, Gpus};
 use crate::runtime::image_contents::Seed;
 use crate::runtime::support;
 use crate::settings::environment::Variables;
-use crate::settings::{
-    Choices, Effective, Entrypoint, Given, Ids, LayoutKind, Network, Pull, defaults,
-};
+use crate::settings::{Choices, Effective, Given, Ids, LayoutKind, Network, Pull, defaults};
 use crate::snapshot::origin::SnapshotOrigin;
 use crate::state::identity::{Identity, Labels};
 use crate::state::record::CreationMetadata;
 use crate::{Notice, NoticeKind, Result};
+use entrypoint::Programs;
 use hardening::Measure;
 use limits::Limits;
 pub use users::RunAs;
 
-const HOSTNAME: &str = "sandbox";
-const S6_INITS: [&str; 2] = ["/init", "/package/admin/s6-overlay/command/init"];
+pub const HOSTNAME: &str = "sandbox";
 
 /// What a sandbox's root file system is.
 #[derive(Debug, Clone, PartialEq)]
@@ -63,6 +64,8 @@ pub struct PlanInputs<'a> {
     pub kept_defaults: &'a Given,
     /// The name of a private sandbox that has ended, whose git directories this one is to carry.
     pub git_left_by: Option<&'a str>,
+    /// For a service but the main one, the name of that one's sandbox.
+    pub group: Option<&'a str>,
     /// Random, and new for each plan.
     pub incarnation: &'a str,
 }
@@ -77,7 +80,7 @@ pub struct Plan {
     pub name: String,
     pub settings: Effective,
     pub root: Root,
-    /// The image's entrypoint, if it is kept. The guest's command line then follows it.
+    /// The image's entrypoint, if it is an init that must be process 1. The guest's command line then follows it.
     pub entrypoint: Vec<String>,
     /// The entrypoint's variables, if there is one. Commands get their own call's.
     pub entrypoint_env: Variables,
@@ -103,11 +106,13 @@ pub struct Plan {
     pub workdir: Option<String>,
     /// Whether nothing can be copied into its root. The guest then comes on a volume.
     pub is_sealed: bool,
-    /// A host name, where the runtime's own would not resolve.
+    /// A host name: its service's, or ours where the runtime's own would not resolve.
     pub hostname: Option<String>,
     pub guest_cpu: Option<Cpu>,
     pub limits: Limits,
     pub network: Network,
+    /// The networks that it shares with its task's other services.
+    pub networks: Vec<Membership>,
     pub notices: Vec<Notice>,
 }
 
@@ -156,9 +161,11 @@ impl Plan {
         self.mounts.iter().find(|mount| mount.target == target)
     }
 
-    /// Whether the runtime must see to a `/tmp` on disk that every user can write.
+    /// Whether the runtime must see to a `/tmp` on disk that every user can write. An image that is used as it is has its own.
     pub fn needs_tmp_on_disk(&self) -> bool {
-        self.metadata.has_tmp_on_disk() && self.mount_at(TMP).is_none()
+        self.metadata.has_tmp_on_disk()
+            && self.mount_at(TMP).is_none()
+            && self.settings.layout != LayoutKind::Image
     }
 
     /// The mount points that lie in the host's directories and are to be the caller's, each with the bind that holds it.
@@ -194,6 +201,8 @@ impl Plan {
             binds: Some(Vec::new()),
             repositories: Vec::new(),
             origin: None,
+            main_process: None,
+            group: None,
             ..self.metadata.clone()
         };
         Self {
@@ -208,6 +217,7 @@ impl Plan {
             mounts,
             limits: Limits::default(),
             network: Network::Off,
+            networks: Vec::new(),
             ..self.clone()
         }
     }
@@ -226,7 +236,7 @@ pub fn plan(
         defaults.tmp_size = Some(defaults::TMP_IN_MEMORY);
         support::check_tmp_in_memory(&inputs.choices.given)?;
     }
-    let settings = inputs.choices.given.clone().or(defaults.clone()).filled();
+    let settings = inputs.choices.given.clone().or(defaults.clone()).filled().for_own_service();
     support::check(&settings, runtime)?;
     let mut notices = Vec::new();
     let network = limits::network(&settings, &runtime.traits)?;
@@ -239,6 +249,9 @@ pub fn plan(
     }
 
     let mut image = image.cloned().unwrap_or_default();
+    if let Some(service) = settings.service() {
+        service.override_image(&mut image);
+    }
     if runtime.has_one_user && settings.image.is_some() && !settings.host_user {
         notices.push(users::only_root_notice(image.user.take()));
     }
@@ -251,7 +264,9 @@ pub fn plan(
     if let Some(emulation) = cpus.check()? {
         notices.push(emulation);
     }
-    let entrypoint = entrypoint(&image, settings.entrypoint, &runtime.traits, &mut notices);
+    let Programs { init: entrypoint, main_process } =
+        entrypoint::programs(&image, &settings, &runtime.traits, &mut notices)?;
+    notices.extend(entrypoint::unknown_notice(inputs.choices, &runtime.traits));
     let given_user = given_user(&settings, host, runtime, &mut notices);
     let run_as = match (given_user, &inputs.raw_flags.user) {
         (_, Some(user)) if users::is_root(user) => RunAs::Root,
@@ -270,6 +285,7 @@ pub fn plan(
 
     let task = inputs.identity.name();
     let name = if inputs.private { format!("{task}-{}", inputs.incarnation) } else { task.clone() };
+    let group = settings.compose.as_deref().map(|_| inputs.group.unwrap_or(&name).to_owned());
     let saved_root = inputs.origin.and_then(|origin| origin.root.as_ref());
     let Arrangement { mounts, binds, repositories, seeds, uncovered, mount_parents, is_sealed } =
         Layout {
@@ -277,7 +293,8 @@ pub fn plan(
             task: &task,
             private_git: inputs.private.then_some(inputs.git_left_by.unwrap_or(&name)),
             guarded: inputs.guarded,
-            exec_in_run: is_s6(&entrypoint),
+            group: group.as_deref(),
+            exec_in_run: !entrypoint.is_empty(),
             host,
             runtime,
             image: &image,
@@ -310,6 +327,8 @@ pub fn plan(
         incarnation: inputs.incarnation.into(),
         choices: inputs.choices.clone(),
         under_entrypoint: !entrypoint.is_empty(),
+        main_process,
+        group,
         unenforced: unenforced.into_iter().map(String::from).collect(),
         persistent_dirs,
         binds: Some(binds),
@@ -321,7 +340,15 @@ pub fn plan(
     };
     let settings = metadata.effective();
     let of_root = if settings.image.is_some() { image.env } else { host.tools.variables() };
+    let networks = metadata.memberships();
+    let own_hostname = settings.compose.as_deref().and_then(Compose::own_hostname);
+    let mut entrypoint_env = Variables::new();
+    if !entrypoint.is_empty() {
+        entrypoint_env = settings.service().map(Service::variables).unwrap_or_default();
+        entrypoint_env.extend(inputs.env.clone());
+    }
     Ok(Plan {
+        networks,
         identity: inputs.identity.clone(),
         labels: metadata.labels(inputs.identity),
         name: metadata.name.clone(),
@@ -331,12 +358,12 @@ pub fn plan(
             (None, Some(image)) => Root::Image { name: image.0.clone(), pull: inputs.pull },
             (None, None) => Root::HostSystem,
         },
-        entrypoint_env: if entrypoint.is_empty() { Variables::new() } else { inputs.env.clone() },
+        entrypoint_env,
         entrypoint,
         command_user: image.user.filter(|_| run_as == RunAs::Root),
         run_as,
         base_env: git_variables(&mounts).into_iter().chain(of_root).collect(),
-        hardening: hardening::measures(given_user.is_none()),
+        hardening: hardening::measures(settings.privileges, given_user.is_none()),
         image_volumes: image_volumes(&image.volumes, &mounts, &settings),
         mounts,
         // A snapshot has all that was copied for the first sandbox.
@@ -349,42 +376,16 @@ pub fn plan(
             LayoutKind::Image => image.workdir,
         },
         is_sealed,
-        hostname: (network == Network::Off)
-            .then(|| inputs.raw_flags.hostname.clone().unwrap_or_else(|| HOSTNAME.into())),
+        hostname: own_hostname.or_else(|| {
+            (network == Network::Off)
+                .then(|| inputs.raw_flags.hostname.clone().unwrap_or_else(|| HOSTNAME.into()))
+        }),
         guest_cpu: inputs.guest_cpu.cloned(),
         limits,
         network,
         settings,
         notices,
     })
-}
-
-fn is_s6(entrypoint: &[String]) -> bool {
-    entrypoint.first().is_some_and(|program| S6_INITS.contains(&program.as_str()))
-}
-
-/// The entrypoint to run: the image's if it is kept, and else none.
-fn entrypoint(
-    image: &ImageFacts,
-    setting: Entrypoint,
-    traits: &RuntimeTraits,
-    notices: &mut Vec<Notice>,
-) -> Vec<String> {
-    let is_needed =
-        setting == Entrypoint::Auto && is_s6(&image.entrypoint) && !traits.is_engineless;
-    if setting == Entrypoint::Keep || is_needed {
-        return image.entrypoint.clone();
-    }
-    if let (Entrypoint::Auto, Some(program)) = (setting, image.entrypoint.first()) {
-        let message = format!("the image's entrypoint ({program}) was not run");
-        let hint = if traits.is_engineless {
-            "only an engine can keep one"
-        } else {
-            "set `entrypoint` to keep if it is needed"
-        };
-        notices.push(Notice::new(NoticeKind::ImageIgnored, message).with_hint(hint));
-    }
-    Vec::new()
 }
 
 /// The user that the settings put in the place of the image's.

@@ -8,6 +8,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_io::{AsyncRead, AsyncWrite};
 
+use super::builder::Builder;
+use super::networks::Networks;
 use crate::mounts::mount::{Mount, MountSource};
 use crate::plan::Plan;
 use crate::runtime::capabilities::{
@@ -21,7 +23,7 @@ use crate::settings::{Given, Runtime};
 use crate::snapshot::origin::SavedRoot;
 use crate::snapshot::root::RootStorage;
 use crate::state::identity::Labels;
-use crate::{Progress, Result};
+use crate::{Error, Progress, Result};
 
 pub trait Duplex: AsyncRead + AsyncWrite + Send {}
 impl<T: AsyncRead + AsyncWrite + Send> Duplex for T {}
@@ -114,6 +116,15 @@ pub trait Engine: Send + Sync {
         None
     }
 
+    fn networks(&self) -> Option<&dyn Networks> {
+        None
+    }
+
+    /// How it gets an image from a Dockerfile.
+    fn builder(&self) -> Option<Builder<'_>> {
+        None
+    }
+
     /// Where records belong if not on the host.
     fn records(&self) -> Option<&dyn Records> {
         None
@@ -200,6 +211,14 @@ pub trait Volumes: Send + Sync {
     /// Whether the named or durable volume is there.
     async fn exists(&self, volume: &MountSource) -> Result<bool>;
 
+    /// Makes a volume for a task's services, unless it is there. The first sandbox to mount it fills it from its image.
+    async fn create(&self, name: &str, _labels: &Labels) -> Result<()> {
+        Err(Error::unsupported(
+            format!("the runtime cannot make the volume {name}"),
+            "choose another runtime",
+        ))
+    }
+
     /// Deletes the durable volumes of the task whose long-lived sandbox has this name.
     async fn purge(&self, task: &str) -> Result<()>;
 
@@ -224,6 +243,11 @@ pub trait Processes: Send + Sync {
 
     /// Looks everywhere for such leftovers, and clears away those that nobody can reach any more.
     async fn sweep(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gives a running sandbox an interface for its gate, unless it has one. Without it, the gate takes ports of the loopback.
+    async fn add_gate_interface(&self, _id: &str) -> Result<()> {
         Ok(())
     }
 

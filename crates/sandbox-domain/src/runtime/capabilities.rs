@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::hardware::Cpu;
+use super::health::HealthCheck;
 use super::image_contents::{ImageContents, ImageKey};
 use crate::mounts::engine_paths::EnginePaths;
 use crate::plan::users;
@@ -14,7 +15,7 @@ use crate::settings::{Ids, Network, Runtime};
 pub struct RuntimeTraits {
     pub runtime: Runtime,
     /// Whether it runs sandboxes with no engine. It can then do without an image, over the host's system
-    /// directories, and has no named volumes, OCI runtimes, GPUs or entrypoints.
+    /// directories, and has no named volumes, OCI runtimes or GPUs.
     pub is_engineless: bool,
     /// Whether it can read an image's entrypoint before it starts one.
     pub inspects_images: bool,
@@ -122,6 +123,9 @@ pub struct ImageFacts {
     /// What it has in the directories that a sandbox covers. It is empty until the image has been surveyed.
     pub contents: ImageContents,
     pub entrypoint: Vec<String>,
+    /// Its `CMD`.
+    pub command: Vec<String>,
+    pub health: Option<HealthCheck>,
     /// Its `USER`. `None` is root.
     pub user: Option<String>,
     pub env: Vec<(String, String)>,

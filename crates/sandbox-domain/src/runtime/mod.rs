@@ -2,6 +2,7 @@
 
 pub mod capabilities;
 pub mod hardware;
+pub mod health;
 pub mod image_contents;
 pub mod instance;
 pub mod rlimits;

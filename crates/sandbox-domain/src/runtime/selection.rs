@@ -2,7 +2,7 @@
 
 use super::capabilities::{ImageFacts, RuntimeTraits};
 use super::hardware::Gpus;
-use crate::settings::{Choices, Entrypoint, Given, ImageName, Network, Pull, Runtime};
+use crate::settings::{Choices, Given, ImageName, Network, Pull, Runtime};
 use crate::state::record::CreationMetadata;
 use crate::{Error, ErrorKind, Notice, NoticeKind, Result};
 
@@ -73,11 +73,37 @@ pub fn without_an_engine(mut choices: Choices, runtimes: &[RuntimeTraits]) -> Op
     may_choose.then_some(engineless.runtime)
 }
 
+/// The runtime for a harness's sample whose engine did not answer, if the sample can do without one.
+pub fn when_no_engine_answers(
+    choices: &Choices,
+    runtimes: &[RuntimeTraits],
+    failure: &Error,
+) -> Option<(Runtime, Notice)> {
+    let runtime = without_an_engine(choices.clone(), runtimes)?;
+    let message = format!(
+        "no engine answers, so the sample runs on the {runtime} runtime: {}",
+        failure.message()
+    );
+    (failure.kind() == ErrorKind::EngineUnavailable)
+        .then(|| (runtime, Notice::new(NoticeKind::Fallback, message)))
+}
+
+/// Whether a sample that wants the network must get it through the gate, with the rule `public`.
+pub fn needs_the_gate_for_its_network(choices: &Choices, chosen: &RuntimeTraits) -> bool {
+    choices.given.network == Some(Network::On)
+        && choices.implied.contains("network")
+        && !chosen.networks.contains(&Network::On)
+}
+
 /// Drops what only a Hermes file's or an adapter's default asks for, if the runtime cannot do it.
 pub fn drop_unsupported_defaults(choices: &mut Choices, chosen: &RuntimeTraits) {
-    let can_keep_entrypoint = chosen.inspects_images && !chosen.is_engineless;
-    if !can_keep_entrypoint && choices.implied.remove("entrypoint") {
+    if !chosen.inspects_images && choices.implied.remove("entrypoint") {
         choices.given.entrypoint = None;
+    }
+    // Such a pod is in a namespace that forbids root, and so any capability.
+    let is_restricted = chosen.takes_kube_settings && choices.given.kube_user.is_some();
+    if is_restricted && choices.implied.remove("privileges") {
+        choices.given.privileges = None;
     }
     let is_open = choices.given.network == Some(Network::On);
     if is_open && !chosen.networks.contains(&Network::On) && choices.implied.remove("network") {
@@ -88,7 +114,6 @@ pub fn drop_unsupported_defaults(choices: &mut Choices, chosen: &RuntimeTraits) 
 fn needs_an_engine(given: &Given) -> bool {
     given.needs_program()
         || given.network == Some(Network::On)
-        || given.entrypoint == Some(Entrypoint::Keep)
         || given.oci_runtime.is_some()
         || given.gpus.as_ref().is_some_and(|gpus| *gpus != Gpus::Count(0))
         || given.volumes.iter().flatten().any(|volume| volume.source.host_path().is_none())

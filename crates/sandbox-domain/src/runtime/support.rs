@@ -2,6 +2,7 @@
 
 use super::capabilities::Capabilities;
 use super::hardware::Gpus;
+use crate::compose::Compose;
 use crate::settings::{Effective, Entrypoint, Given, LayoutKind, Runtime};
 use crate::{Error, ErrorKind, Result};
 
@@ -34,10 +35,16 @@ pub fn check(settings: &Effective, capabilities: &Capabilities) -> Result<()> {
             refuse("choose an image's `platform`", "leave it out")
         }
         (false, _) if settings.gpus != Gpus::Count(0) => refuse("use `gpus`", ON_AN_ENGINE),
-        (false, Some(_)) if settings.entrypoint == Entrypoint::Keep => refuse(
-            "keep an entrypoint",
-            "start what the entrypoint would as a job, or use {set runtime=api}",
-        ),
+        _ if !traits.inspects_images
+            && settings.compose.as_deref().is_some_and(Compose::has_several) =>
+        {
+            refuse("run several services", "use Docker, Podman or {set runtime=native}")
+        }
+        _ if !traits.inspects_images
+            && settings.service().is_some_and(|it| !it.volumes.is_empty()) =>
+        {
+            refuse("make a Compose file's named volumes", "take them out of the file")
+        }
         _ if traits.runs_elsewhere && !matches!(settings.gpus, Gpus::Count(_)) => {
             refuse("choose among a node's GPUs", "set `gpus` to a number")
         }
@@ -49,7 +56,7 @@ pub fn check(settings: &Effective, capabilities: &Capabilities) -> Result<()> {
         }
         _ if !traits.inspects_images && settings.entrypoint == Entrypoint::Keep => refuse(
             "keep an entrypoint, since it cannot inspect an image",
-            "start what the entrypoint would as a job",
+            "name the program as the `entrypoint` of a Compose file, or in `on_start`",
         ),
         _ => Ok(()),
     }

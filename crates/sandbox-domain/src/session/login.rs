@@ -26,6 +26,8 @@ pub fn is_pristine(metadata: &CreationMetadata) -> bool {
     let holds_profiles = |target: &Path| PROFILE_DIRS.iter().any(|dir| target.starts_with(dir));
     metadata.private
         && metadata.origin.is_none()
+        // Its commands are mostly direct, and must not wait for a profile or meet what that does.
+        && settings.entrypoint != Entrypoint::Keep
         && metadata.persistent_dirs.is_empty()
         && !targets.any(holds_profiles)
 }
@@ -58,7 +60,7 @@ impl LoginSource {
             host_user: given.host_user,
             oci_runtime: given.oci_runtime.clone(),
             entrypoint: Some(if metadata.under_entrypoint {
-                Entrypoint::Keep
+                Entrypoint::Auto
             } else {
                 Entrypoint::Replace
             }),

@@ -1,4 +1,4 @@
-//! When a sandbox needs its `setup` and `on_start`, and what a failed `setup` means.
+//! When a sandbox needs its services, `setup` and `on_start`, and what a failed `setup` means.
 
 use std::time::Duration;
 
@@ -18,7 +18,8 @@ pub fn scripts(metadata: &CreationMetadata) -> (&str, &[String]) {
 
 pub fn is_needed(metadata: &CreationMetadata) -> bool {
     let (setup, on_start) = scripts(metadata);
-    !setup.is_empty() || !on_start.is_empty()
+    let has_services = metadata.main_process.is_some() || metadata.group.is_some();
+    !metadata.is_sidecar() && (has_services || !setup.is_empty() || !on_start.is_empty())
 }
 
 /// Whether a stop takes something that `setup` may have written.
@@ -42,5 +43,8 @@ pub fn failed(how: &str, output: &str, notices: &[Notice]) -> Error {
 }
 
 pub fn not_started(error: &Error) -> Notice {
-    Notice::new(NoticeKind::SettingIgnored, format!("`on_start` has not run yet: {error}"))
+    Notice::new(
+        NoticeKind::SettingIgnored,
+        format!("what runs after each start has not all run: {error}"),
+    )
 }

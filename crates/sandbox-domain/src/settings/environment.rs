@@ -173,6 +173,13 @@ pub fn is_credential(name: &str) -> bool {
         && words.any(|word| SENSITIVE.contains(&word))
 }
 
+/// Whether it is a credential of a known service, or is named like any.
+pub fn may_be_a_credential(name: &str) -> bool {
+    let upper = name.to_ascii_uppercase();
+    let words = ["CREDENTIAL", "KEY", "PASS", "SECRET", "TOKEN"];
+    is_credential(name) || words.iter().any(|word| upper.contains(word))
+}
+
 /// The settings `forward_env`, `passthrough_env` and `blocked_env`.
 #[derive(Debug, Clone, Default)]
 pub struct Forwarding {

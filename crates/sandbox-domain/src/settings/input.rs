@@ -83,7 +83,7 @@ impl Input<'_> {
         self.value.list()?.iter().map(read).collect()
     }
 
-    pub(super) fn path(&self) -> Result<PathBuf> {
+    pub(crate) fn path(&self) -> Result<PathBuf> {
         (self.resolve)(self.value.word()?)
     }
 
@@ -100,7 +100,7 @@ impl Input<'_> {
     }
 
     /// An archive is known by its absolute path, so that it is the same from any directory.
-    pub(super) fn image(&self) -> Result<ImageName> {
+    pub(crate) fn image(&self) -> Result<ImageName> {
         match ImageName::archive_in(self.value.word()?) {
             Some(path) => Ok(ImageName((self.resolve)(path)?.display().to_string())),
             None => self.name("an image").map(ImageName),

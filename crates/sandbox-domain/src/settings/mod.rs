@@ -9,6 +9,7 @@ mod choices;
 pub mod defaults;
 pub mod env_file;
 pub mod environment;
+pub mod expansion;
 pub mod hermes;
 pub mod hermes_cache;
 mod input;
@@ -27,6 +28,7 @@ pub use input::Input;
 pub use row::{Row, Scope, Shape, Tag, Topic};
 pub use table::{Draft, Effective, Given, Options, SETTINGS, Setting};
 pub use types::{
-    CwdMount, Entrypoint, Group, Ids, ImageName, LayoutKind, Network, Pull, Runtime, Toleration,
+    CwdMount, Entrypoint, Group, Ids, ImageName, LayoutKind, Network, Privileges, Pull, Runtime,
+    Toleration,
 };
 pub use value::Value;

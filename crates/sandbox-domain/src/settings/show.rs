@@ -4,9 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use super::types::{
-    CwdMount, Entrypoint, Group, Ids, ImageName, LayoutKind, Network, Runtime, Toleration,
+    CwdMount, Entrypoint, Group, Ids, ImageName, LayoutKind, Network, Privileges, Runtime,
+    Toleration,
 };
 use super::units::{ByteSize, Cpus, TimeSpan};
+use crate::build::Build;
+use crate::compose::stored::Compose;
 use crate::mounts::volumes::{ReadOnlyMount, Volume};
 use crate::runtime::hardware::{Gpus, Platform};
 
@@ -27,6 +30,8 @@ show_by_display!(
     Runtime,
     Network,
     Entrypoint,
+    Privileges,
+    Build,
     ImageName,
     Volume,
     ReadOnlyMount,
@@ -36,6 +41,18 @@ show_by_display!(
     Ids,
     Group
 );
+
+impl<Settings: Default + PartialEq> Show for Compose<Settings> {
+    fn show(&self) -> String {
+        self.to_string()
+    }
+}
+
+impl<T: Show> Show for Box<T> {
+    fn show(&self) -> String {
+        T::show(self)
+    }
+}
 
 impl Show for PathBuf {
     fn show(&self) -> String {

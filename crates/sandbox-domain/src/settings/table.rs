@@ -14,10 +14,13 @@ use super::row::Tag::{self, Cluster, NeverDrift, ReachesEngine, Sensitive};
 use super::row::{Row, Scope, Topic};
 use super::show::Show;
 use super::types::{
-    CwdMount, Entrypoint, Group, Ids, ImageName, LayoutKind, Network, Pull, Runtime, Toleration,
+    CwdMount, Entrypoint, Group, Ids, ImageName, LayoutKind, Network, Privileges, Pull, Runtime,
+    Toleration,
 };
 use super::units::{ByteSize, Cpus, GIB, MIB, TimeSpan};
 use crate::Result;
+use crate::build::Build;
+use crate::compose::stored::{Compose, ComposeSource, Service};
 use crate::mounts::volumes::{ReadOnlyMount, Volume};
 use crate::network::addresses::Subnet;
 use crate::network::hostnames::Pattern;
@@ -155,12 +158,18 @@ settings! {
             Row::new(Topic::Common, One("NAME"), "auto", "Where sandboxes run: auto, api, cli, native or kube");
         image: ImageName, |i| i.image(),
             Row::new(Topic::Common, One("NAME"), "none", "The image that is the sandbox's root. With none, the runtime is native").hermes("docker_image");
+        dockerfile: Box<Build>, |i| i.path().map(|path| Build::of_file(path).into()),
+            Row::new(Topic::Common, One("FILE"), "none", "Build the image from this Dockerfile, with its directory as the context");
+        compose: Box<Compose<Given>>, |i| ComposeSource::read(i).map(|it| Compose::unread(it).into()),
+            Row::new(Topic::Common, One("FILE"), "none", "Run the services of this Compose file; commands go to default, main or the first");
         platform: Platform, |i| i.value.parse(),
             Row::new(Topic::Engine, One("OS/CPU"), "the engine's", "Which of the image's variants to use, such as linux/arm64");
         layout: LayoutKind = LayoutKind::Workspace, |i| i.value.parse(),
             Row::new(Topic::Files, One("NAME"), "workspace", "workspace gives the task its own /workspace and /root; image leaves the image's directories, home and WORKDIR as they are");
         entrypoint: Entrypoint = Entrypoint::Auto, |i| i.value.parse(),
-            Row::new(Topic::Engine, One("MODE"), "auto", "Whether the image's entrypoint runs: keep, replace, or auto, which keeps only an s6 init");
+            Row::new(Topic::Engine, One("MODE"), "auto", "Whether the image's entrypoint and CMD run, as a job: keep, replace, or auto, which keeps only an s6 init");
+        privileges: Privileges = Privileges::Minimal, |i| i.value.parse(),
+            Row::new(Topic::Engine, One("LEVEL"), "minimal", "minimal, or docker for Docker's default capabilities and working set-id programs, as sudo and sshd need");
         cpus: Cpus = Cpus(0), |i| i.value.parse(),
             Row::new(Topic::Limits, One("N"), "no limit", "How many CPUs the sandbox may use").hermes("container_cpu");
         gpus: Gpus = Gpus::Count(0), |i| i.value.parse(),
@@ -257,6 +266,8 @@ settings! {
     Call {
         pull: Pull = Pull::Missing, |i| i.value.parse(),
             Row::new(Topic::Engine, One("WHEN"), "missing", "When to pull the image for a new sandbox: missing, never or always");
+        service: String, |i| i.value.word().map(String::from),
+            Row::new(Topic::Common, One("NAME"), "the main one", "The service of the task's Compose file that commands go to");
         cwd: String, |i| i.sandbox_dir(),
             Row::new(Topic::Files, One("DIR"), "/workspace (layout image: WORKDIR)", "The directory in which a session starts; ~ is the sandbox's home").hermes("cwd");
         timeout: TimeSpan = TimeSpan::seconds(180), |i| i.value.parse(),
@@ -307,6 +318,16 @@ impl Given {
             || self.extra_args.as_ref().is_some_and(|flags| !flags.is_empty())
     }
 
+    /// The build that gives `image`, unless another image was named since.
+    pub fn build(&self) -> Option<&Build> {
+        self.dockerfile.as_deref().filter(|build| self.image == Some(build.image_name()))
+    }
+
+    /// The service of a Compose file that the sandbox is.
+    pub fn service(&self) -> Option<&Service<Given>> {
+        self.compose.as_deref()?.own_service()
+    }
+
     /// Leaves out what a program asked for only as a default, if it makes no sense with the rest.
     pub fn drop_unfit_defaults(&mut self, is_only_a_default: impl Fn(&str) -> bool) {
         let has_image = self.image.is_some();
@@ -341,6 +362,21 @@ impl Options {
 }
 
 impl Effective {
+    pub fn service(&self) -> Option<&Service<Given>> {
+        self.compose.as_deref()?.own_service()
+    }
+
+    /// These settings as they hold for the sandbox's own service. `network` is the task's, which a service may not share.
+    pub fn for_own_service(mut self) -> Self {
+        let Some(compose) = &self.compose else { return self };
+        self.network = compose.network_of_own_service(self.network);
+        // They stop together, and one with no process cannot tell that the others have none.
+        if compose.has_several() {
+            self.idle_timeout = TimeSpan(0);
+        }
+        self
+    }
+
     /// Where the user's own directories and volumes are mounted.
     pub fn mount_targets(&self) -> impl Iterator<Item = &str> {
         let read_only = self.credential_files.iter().chain(&self.readonly_dirs);

@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::state::identity::is_plain;
 use crate::{Error, Result};
 
 /// Declares an enum whose variants are the words that a user writes.
@@ -52,11 +53,12 @@ words! {
         Own = "own",
     }
 }
-// The values of the settings `network`, `pull`, `layout` and `entrypoint`.
+// The values of the settings `network`, `pull`, `layout`, `entrypoint` and `privileges`.
 words! { Network { On = "on", Off = "off", Host = "host" } }
 words! { Pull { Missing = "missing", Never = "never", Always = "always" } }
 words! { LayoutKind { Workspace = "workspace", Image = "image" } }
 words! { Entrypoint { Auto = "auto", Keep = "keep", Replace = "replace" } }
+words! { Privileges { Minimal = "minimal", Docker = "docker" } }
 
 /// The value of `mount_cwd` or `copy_cwd`: off, or the directory that was current when it was given.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,7 +94,24 @@ impl ImageName {
     pub fn archive_in(name: &str) -> Option<&str> {
         let is_path = ["/", "./", "../"].iter().any(|start| name.starts_with(start));
         let spelt = ["oci-archive:", "docker-archive:"].map(|kind| name.strip_prefix(kind));
-        spelt.into_iter().flatten().next().or(is_path.then_some(name))
+        // `oci:1.0` is an image with a tag.
+        let layout = name.strip_prefix("oci:").filter(|path| path.contains('/'));
+        spelt.into_iter().flatten().next().or(layout).or(is_path.then_some(name))
+    }
+
+    /// Whether an image can be given this name: a repository in lower case, and perhaps a tag.
+    pub fn is_a_tag(name: &str) -> bool {
+        let (repository, tag) =
+            name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((name, "latest"));
+        let is_word = |word: &str| {
+            word.starts_with(|it: char| it.is_ascii_alphanumeric()) && word.chars().all(is_plain)
+        };
+        let is_lower = !repository.contains(|it: char| it.is_ascii_uppercase());
+        name.len() < 256
+            && repository != "sha256"
+            && is_lower
+            && is_word(tag)
+            && repository.split(['/', ':']).all(is_word)
     }
 
     pub fn is_archive(&self) -> bool {

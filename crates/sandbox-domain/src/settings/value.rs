@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value as Json;
 
 use crate::{Error, Result};
@@ -34,7 +35,64 @@ impl From<Json> for Value {
     }
 }
 
+/// Reads a document of any form, and keeps the order of each table.
+impl<'de> Deserialize<'de> for Value {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(AnyValue)
+    }
+}
+
+struct AnyValue;
+
+/// Declares the visitor's method for one type of scalar.
+macro_rules! scalar {
+    ($($method:ident($kind:ty)),+) => { $(
+        fn $method<E>(self, value: $kind) -> Result<Value, E> {
+            Ok(Json::from(value).into())
+        }
+    )+ };
+}
+
+impl<'de> Visitor<'de> for AnyValue {
+    type Value = Value;
+
+    scalar!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a value, a list or a table")
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_none<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
+        std::iter::from_fn(|| entries.next_element().transpose())
+            .collect::<Result<_, _>>()
+            .map(Value::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
+        std::iter::from_fn(|| entries.next_entry().transpose())
+            .collect::<Result<_, _>>()
+            .map(Value::Table)
+    }
+}
+
 impl Value {
+    /// The value of a table's key, unless that is missing or has none.
+    pub fn get(&self, key: &str) -> Option<&Self> {
+        let Self::Table(entries) = self else { return None };
+        entries
+            .iter()
+            .find(|(own, value)| own == key && *value != Self::Null)
+            .map(|(_, value)| value)
+    }
+
     /// The error for a value of the wrong type. The value itself is left out: it may be a secret.
     fn mismatch(&self, wanted: &str, example: &str) -> Error {
         let found = match self {

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::catalogue::SavedSnapshot;
+use crate::compose::Compose;
 use crate::mounts::directories::{GUEST_DIR, HOME, TMP, WORKSPACE};
 use crate::mounts::layout::is_scratch_dir;
 use crate::mounts::volumes::MountTarget;
@@ -11,6 +12,19 @@ use crate::runtime::capabilities::RuntimeTraits;
 use crate::settings::{CwdMount, Entrypoint, Given};
 use crate::state::record::CreationMetadata;
 use crate::{Error, Notice, NoticeKind, Result};
+
+/// Refuses a sandbox whose work is partly in other services or their volumes, of which a snapshot would have nothing.
+pub fn check_services(metadata: &CreationMetadata) -> Result<()> {
+    let has_more = |compose: &Compose| compose.has_several() || !metadata.shared().1.is_empty();
+    if metadata.choices.given.compose.as_deref().is_some_and(has_more) {
+        let message = "a task with several services, or with named volumes, cannot have snapshots";
+        return Err(Error::unsupported(
+            message,
+            "start the other programs in one sandbox, with `on_start`",
+        ));
+    }
+    Ok(())
+}
 
 /// Refuses a runtime that has no snapshots.
 pub fn check_runtime(traits: &RuntimeTraits) -> Result<()> {

@@ -64,7 +64,7 @@ impl SnapshotOrigin {
     /// The notice for every session of the sandbox that was replaced.
     pub fn notice(&self, has_tmp_on_disk: bool) -> Notice {
         let scratch = if has_tmp_on_disk {
-            "/var/tmp, /run and /dev/shm"
+            "the scratch directories, such as /dev/shm"
         } else {
             "/tmp and the other scratch directories"
         };

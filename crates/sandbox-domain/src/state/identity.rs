@@ -61,6 +61,7 @@ impl Namespace {
             Label::Format => "format",
             Label::Kind => "kind",
             Label::Settings => "settings",
+            Label::Group => "group",
         };
         format!("{}-{suffix}", self.0)
     }
@@ -100,6 +101,8 @@ pub enum Label {
     Format,
     Kind,
     Settings,
+    /// On a network: the name of the main sandbox among those that share it.
+    Group,
 }
 
 /// Which task a call is about. Its sandbox's name, its labels and its directories all follow from this.

@@ -1,20 +1,23 @@
 //! What is stored about a sandbox: its metadata, which is in its labels, and the task's record, which outlasts it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::identity::{Identity, Label, Labels, Name, readable};
 use super::versioned::{self, newer};
+use crate::compose::Compose;
+use crate::compose::topology::Membership;
 use crate::mounts::binds::{Bind, BindRole};
 use crate::mounts::directories::{DURABLE, WORKSPACE};
 use crate::mounts::host_tools::HostTools;
+use crate::plan::entrypoint::MainProcess;
 use crate::repository::mounted::MountedRepository;
 use crate::runtime::capabilities::RuntimeTraits;
 use crate::runtime::instance::Instance;
 use crate::settings::units::TimeSpan;
-use crate::settings::{Choices, Effective, Given, LayoutKind, Runtime, defaults};
+use crate::settings::{Choices, Effective, Given, LayoutKind, Network, Runtime, defaults};
 use crate::snapshot::origin::{SavedRoot, SnapshotOrigin};
 use crate::{Error, ErrorKind, Result};
 
@@ -34,6 +37,12 @@ pub struct CreationMetadata {
     pub choices: Choices,
     /// Whether the guest is started by the image's own entrypoint.
     pub under_entrypoint: bool,
+    /// What its guest is to run of the image's own, after each start.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub main_process: Option<MainProcess>,
+    /// For a service of a Compose file, the name of the main one's sandbox. Their networks and volumes are named for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
     /// The keys of the limits that are not enforced.
     pub unenforced: Vec<String>,
     /// The directories that outlive the sandbox.
@@ -74,7 +83,11 @@ impl CreationMetadata {
             given.idle_timeout = Some(TimeSpan(0));
         }
         given.runtime.get_or_insert(self.runtime);
-        given.or(self.defaults.clone()).or(defaults::format_1(self.runtime, self.private)).filled()
+        given
+            .or(self.defaults.clone())
+            .or(defaults::format_1(self.runtime, self.private))
+            .filled()
+            .for_own_service()
     }
 
     /// The defaults that a successor or a fork of this sandbox keeps.
@@ -118,6 +131,40 @@ impl CreationMetadata {
             binds.any(|bind| bind.role == BindRole::Tool && target.starts_with(&bind.target))
         };
         tools.mounts(self.choices.given.image.is_some()).all(|(_, target)| has(&target))
+    }
+
+    /// Whether it is a service that another sandbox, the main one, starts and stops.
+    pub fn is_sidecar(&self) -> bool {
+        self.group.as_ref().is_some_and(|group| *group != self.name)
+    }
+
+    /// Whether its Compose file keeps it from all beyond its task, whatever the task's rules allow.
+    pub fn is_isolated(&self) -> bool {
+        self.choices.given.compose.as_deref().is_some_and(Compose::is_own_service_isolated)
+    }
+
+    /// The networks that it shares with its task's other services.
+    pub fn memberships(&self) -> Vec<Membership> {
+        self.in_group()
+            .map(|(compose, group)| compose.own_memberships(group, self.is_open()))
+            .unwrap_or_default()
+    }
+
+    /// The networks and the volumes that its task's services have among them.
+    pub fn shared(&self) -> (Vec<Membership>, BTreeSet<String>) {
+        let of_all = |(compose, group): (&Compose, _)| {
+            (compose.all_networks(group, self.is_open()), compose.volume_names(group))
+        };
+        self.in_group().map(of_all).unwrap_or_default()
+    }
+
+    fn in_group(&self) -> Option<(&Compose, &str)> {
+        self.choices.given.compose.as_deref().zip(self.group.as_deref())
+    }
+
+    /// Whether its task's network is on, though its own may not be.
+    fn is_open(&self) -> bool {
+        self.choices.given.network.or(self.defaults.network) == Some(Network::On)
     }
 
     /// The snapshot's image that it runs on.

@@ -109,6 +109,7 @@ impl Case {
         };
         let (runtime, mut notices) = (Capabilities::at_best(&ENGINE), Vec::new());
         let layout = Layout {
+            group: None,
             private_git: None,
             settings: &settings,
             task: "t",
@@ -229,6 +230,7 @@ fn a_bind_keeps_the_path_as_it_was_named_beside_where_it_led() {
     };
     let (guarded, runtime) = (&ProtectedPaths::default(), &Capabilities::at_best(&ENGINE));
     let layout = Layout {
+        group: None,
         private_git: None,
         settings: &settings,
         task: "t",

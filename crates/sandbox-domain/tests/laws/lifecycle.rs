@@ -298,15 +298,14 @@ fn an_entrypoint_that_only_an_adapter_asked_for_is_given_up_where_it_cannot_be_k
     let image = Some(ImageName("image".into()));
     let by_the_user = Choices::from(Given { image, entrypoint: keep, ..Given::default() });
     let by_an_adapter = Choices { implied: ["entrypoint".into()].into(), ..by_the_user.clone() };
-    assert_eq!(without_an_engine(by_the_user.clone(), &RUNTIMES), None);
+    assert_eq!(without_an_engine(by_the_user.clone(), &RUNTIMES), Some(Runtime::Native));
     assert_eq!(without_an_engine(by_an_adapter.clone(), &RUNTIMES), Some(Runtime::Native));
     for traits in &RUNTIMES {
         let kept = |mut choices: Choices| {
             selection::drop_unsupported_defaults(&mut choices, traits);
             choices.given.entrypoint == keep
         };
-        let is_an_engine = matches!(traits.runtime, Runtime::Api | Runtime::Cli);
         assert!(kept(by_the_user.clone()));
-        assert_eq!(kept(by_an_adapter.clone()), is_an_engine);
+        assert_eq!(kept(by_an_adapter.clone()), traits.runtime != Runtime::Kube);
     }
 }

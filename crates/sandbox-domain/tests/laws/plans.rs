@@ -31,7 +31,9 @@ proptest! {
     fn only_an_s6_init_is_kept_unasked_and_no_entrypoint_gains_root((situation, plan) in planned()) {
         let s6 = situation.image.entrypoint.first().is_some_and(|program| program.ends_with("/init"));
         let kept = match situation.given.entrypoint { Some(Entrypoint::Keep) => true, Some(Entrypoint::Replace) => false, _ => s6 };
-        prop_assert_eq!(&plan.entrypoint[..], if kept { &situation.image.entrypoint[..] } else { &[] });
+        prop_assert_eq!(&plan.entrypoint[..], if kept && s6 { &situation.image.entrypoint[..] } else { &[] });
+        let as_a_job = plan.metadata.main_process.as_ref().map_or(&[][..], |process| &process.words);
+        prop_assert_eq!(as_a_job, if kept && !s6 { &situation.image.entrypoint[..] } else { &[] });
         prop_assert_eq!(matches!(plan.mount_at("/run").unwrap().source, MountSource::Scratch { exec: true, .. }), kept && s6);
         prop_assert!(plan.entrypoint.is_empty() || situation.image.user.is_none() || plan.run_as != RunAs::Root);
         let runs = !plan.entrypoint.is_empty();
@@ -177,7 +179,7 @@ proptest! {
         prop_assert_eq!(accepts(|given| given.extra_args = Some(vec!["--flag".into()])), traits.drives_program);
         prop_assert_eq!(accepts(|given| given.entrypoint = Some(Entrypoint::Keep)), traits.inspects_images || traits.is_engineless);
         let kept_with_image = |given: &mut Given| (given.image, given.entrypoint) = (Some(ImageName("image".into())), Some(Entrypoint::Keep));
-        prop_assert_eq!(accepts(kept_with_image), traits.inspects_images && !traits.is_engineless);
+        prop_assert_eq!(accepts(kept_with_image), traits.inspects_images);
         prop_assert_eq!(plan.image().is_ok(), !traits.is_engineless);
     }
 

@@ -252,6 +252,7 @@ impl Situation {
             Variables::from([("A".parse()?, SECRET.parse()?)]),
         );
         let spec = PlanInputs {
+            group: None,
             origin: None,
             identity: &identity(task),
             choices: &choices,

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use super::inputs::{Layout, ProtectedPaths};
 use super::table::{MountEntry, MountTable};
 use super::{env_files, own_directories, protection, scratch};
+use crate::compose::service::Tmpfs;
+use crate::compose::topology::volume_name;
 use crate::mounts::binds::{Bind, BindRole};
 use crate::mounts::directories::WORKSPACE;
 use crate::mounts::host_paths::{PathKind, PathLookup, PathTrace, PathUse};
@@ -72,6 +74,7 @@ impl Layout<'_> {
         marker::check_settings(self.settings)?;
         let (mut table, host) = (MountTable::default(), self.host);
         self.add_volumes(&mut table, notices)?;
+        self.add_service_mounts(&mut table)?;
         self.check_not_home(notices)?;
         self.warn_of_worktree(notices)?;
         if !self.settings.protect_git {
@@ -194,6 +197,23 @@ impl Layout<'_> {
                     "the current directory is not mounted, since a volume is at /workspace";
                 notices.push(not_mounted(message));
             }
+        }
+        Ok(())
+    }
+
+    /// Adds the named volumes and the directories in memory that its service has.
+    fn add_service_mounts(&self, table: &mut MountTable) -> Result<()> {
+        let (Some(service), Some(group)) = (self.settings.service(), self.group) else {
+            return Ok(());
+        };
+        let reason = "from the Compose file";
+        for volume in &service.volumes {
+            let source = MountSource::Volume(volume_name(group, &volume.name));
+            table.add(MountEntry::new(volume.target.as_str(), source, volume.read_only, reason))?;
+        }
+        for Tmpfs { target, size, exec } in &service.tmpfs {
+            let source = MountSource::Scratch { size: *size, exec: *exec };
+            table.add(MountEntry::new(target.as_str(), source, false, reason))?;
         }
         Ok(())
     }

@@ -54,6 +54,8 @@ pub struct Layout<'a> {
     pub guarded: &'a ProtectedPaths,
     /// Whether programs may run from `/run`, as an s6 init needs.
     pub exec_in_run: bool,
+    /// What the named volumes of its Compose file are named for.
+    pub group: Option<&'a str>,
     pub host: &'a HostFacts,
     pub runtime: &'a Capabilities,
     pub image: &'a ImageFacts,

@@ -35,6 +35,7 @@ impl Layout<'_> {
             let is_the_images = match target {
                 HOME | WORKSPACE => as_image && !self.is_for_a_copy(target),
                 "/home" => as_image || persistent || self.root_has_homes,
+                "/var/tmp" | "/run" => as_image && !self.read_only_root,
                 _ => false,
             };
             if is_the_images || table.has(target) {
