@@ -1,4 +1,4 @@
-//! An OCI archive, or one of `docker save`, as a source. Nothing of it is unpacked but its layers.
+//! An OCI archive or layout directory, or an archive of `docker save`, as a source. Nothing of it is unpacked but its layers.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
@@ -10,6 +10,7 @@ use sandbox_domain::mounts::worktrees::lexically;
 use sandbox_domain::runtime::hardware::Platform;
 use sandbox_engine::archives::BUFFER_SIZE;
 use sandbox_fs::archive::{Kind, Member, Reader};
+use sandbox_fs::{Directory, sources};
 use serde_json::{Value, json};
 
 use crate::layers::uncompressed;
@@ -24,10 +25,10 @@ const MAX_IMAGES: usize = 1000;
 /// The limit on the configurations and lists of layers of all its images, which are in memory together.
 const MAX_PARTS_SIZE: usize = 64 << 20;
 
-pub struct Archive {
-    file: File,
-    /// Where each file's content begins, and its length.
-    extents: HashMap<PathBuf, (u64, u64)>,
+pub enum Archive {
+    /// A tar file, with where each member's content begins, and its length.
+    Tar(File, HashMap<PathBuf, (u64, u64)>),
+    Directory(PathBuf),
 }
 
 /// A reader with an offset of its own, so that several threads can read one file.
@@ -81,13 +82,16 @@ impl Index {
                 self.extents.insert(name, extent);
             }
         }
-        Archive { file, extents: self.extents }
+        Archive::Tar(file, self.extents)
     }
 }
 
 impl Archive {
     /// Opens an archive. One that is compressed, or is a pipe, is first copied to a file in `scratch` that has no name.
     pub fn open(path: &Path, scratch: &Path) -> io::Result<Self> {
+        if path.is_dir() {
+            return Ok(Self::Directory(path.into()));
+        }
         let (file, mut magic) = (File::open(path)?, [0; 5]);
         if file.read_exact_at(&mut magic, 257).is_ok() && magic == *b"ustar" {
             return Self::in_place(file);
@@ -133,7 +137,10 @@ impl Archive {
     }
 
     fn size_of(&self, name: &str) -> Option<u64> {
-        self.extents.get(&normalized(name.as_ref())).map(|(_, size)| *size)
+        match self {
+            Self::Tar(_, extents) => extents.get(&normalized(name.as_ref())).map(|(_, size)| *size),
+            Self::Directory(dir) => Some(file_in(dir, name)?.metadata().ok()?.len()),
+        }
     }
 
     /// Each image in it, with the names that it has there.
@@ -207,9 +214,23 @@ fn within_limits(
 impl ImageSource for Archive {
     fn blob(&self, key: &str) -> io::Result<Box<dyn Read + '_>> {
         let name = digits(key).map_or(key.into(), |digits| format!("blobs/sha256/{digits}"));
-        let extent = self.extents.get(&normalized(name.as_ref()));
-        let (start, length) =
-            extent.ok_or_else(|| io::Error::other(format!("the archive lacks {name:.200}")))?;
-        Ok(Box::new(ReaderAt(&self.file, *start).take(*length)))
+        let lacking = || io::Error::other(format!("the archive lacks {name:.200}"));
+        match self {
+            Self::Tar(file, extents) => {
+                let (start, length) =
+                    extents.get(&normalized(name.as_ref())).ok_or_else(lacking)?;
+                Ok(Box::new(ReaderAt(file, *start).take(*length)))
+            }
+            Self::Directory(dir) => Ok(Box::new(file_in(dir, &name).ok_or_else(lacking)?)),
+        }
     }
+}
+
+/// Opens a regular file of a layout directory. No name or link leads out of that.
+fn file_in(dir: &Path, name: &str) -> Option<File> {
+    let dir = dir.canonicalize().ok()?;
+    let path = dir.join(sources::resolve(&dir, name.as_ref()).ok()??);
+    Directory::locate(path.parent()?)
+        .and_then(|parent| parent.file(path.file_name().unwrap_or_default()))
+        .ok()
 }

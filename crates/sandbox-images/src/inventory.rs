@@ -52,7 +52,7 @@ impl Store {
         let _ = fs::remove_file(self.document(LEASES, sandbox));
     }
 
-    fn paths(&self, part: &str) -> Result<Vec<PathBuf>> {
+    pub(crate) fn paths(&self, part: &str) -> Result<Vec<PathBuf>> {
         let list = || {
             let entries = unless_absent(fs::read_dir(self.dir.join(part)))?;
             entries.into_iter().flatten().map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()
@@ -141,6 +141,9 @@ impl Store {
                 "remove those first; `sandbox ls --all-profiles --stored` lists their tasks",
             ));
         }
+        if let Ok(removed) = self.find(&image.id) {
+            self.prune_steps(&removed.layers)?;
+        }
         matching
             .iter()
             .filter_map(|image| image.name.as_ref())
@@ -195,7 +198,7 @@ impl Store {
         self.lock_exclusively().map_or(Ok(()), |lock| self.delete_all_unfinished(&lock))
     }
 
-    /// Deletes every image and layer that no name, sandbox or snapshot has.
+    /// Deletes every image and layer that no name, sandbox, snapshot or recent build has.
     pub fn collect(&self) -> Result<()> {
         let Some(lock) = self.lock_exclusively() else { return Ok(()) };
         let images = self.all::<Image>(IMAGES)?;
@@ -219,8 +222,8 @@ impl Store {
             fs::remove_file(self.document(IMAGES, &image.id))
                 .map_err(|error| self.failed(error))?;
         }
-        let keys: BTreeSet<&str> =
-            kept.iter().flat_map(|image| &image.layers).map(String::as_str).collect();
+        let mut keys = self.prune_steps(&[])?;
+        keys.extend(kept.iter().flat_map(|image| image.layers.clone()));
         for layer in self.paths(LAYERS)? {
             let name = layer.file_name().unwrap_or_default();
             if !name.to_string_lossy().split('.').next().is_some_and(|key| keys.contains(key)) {

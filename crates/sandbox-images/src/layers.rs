@@ -11,7 +11,7 @@ use sandbox_domain::state::identity::sha256_hex;
 use sandbox_fs::{FileLock, LockMode};
 use sha2::{Digest, Sha256};
 
-use crate::store::{Image, LAYERS, LOCK_TIMEOUT, NameRecord, Store, UNFINISHED, full_name};
+use crate::store::{Below, Image, LAYERS, LOCK_TIMEOUT, NameRecord, Store, UNFINISHED, full_name};
 
 /// The limit on an image's layers. An overlay's options must fit into one page, also with one more layer for a saved root.
 pub const MAX_LAYERS: usize = 200;
@@ -27,7 +27,7 @@ pub struct Merge {
     pub saved: Vec<PathBuf>,
 }
 
-/// Decompresses gzip or zstd, as the first bytes decide: archives do not say how their layers are compressed.
+/// Decompresses gzip, zstd, bzip2 or xz, as the first bytes decide: archives do not say how their layers are compressed.
 pub fn uncompressed<'a>(bytes: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     let (mut bytes, mut start) = (BufReader::with_capacity(BUFFER, bytes), Vec::new());
     (&mut bytes).take(4).read_to_end(&mut start)?;
@@ -35,12 +35,14 @@ pub fn uncompressed<'a>(bytes: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>>
     Ok(match start[..] {
         [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(whole)),
         [0x28, 0xb5, 0x2f, 0xfd] => Box::new(zstd::Decoder::with_buffer(whole)?),
+        [b'B', b'Z', b'h', b'1'..=b'9'] => Box::new(bzip2::bufread::MultiBzDecoder::new(whole)),
+        [0xfd, b'7', b'z', b'X'] => Box::new(lzma_rust2::XzReader::new(whole, true)),
         _ => Box::new(whole),
     })
 }
 
 /// A reader, with the hash and the count of the bytes that it has given.
-struct Hashed<R>(R, Sha256, u64);
+pub(crate) struct Hashed<R>(pub R, pub Sha256, pub u64);
 
 impl<R: Read> Read for Hashed<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -52,10 +54,12 @@ impl<R: Read> Read for Hashed<R> {
 }
 
 impl Store {
-    /// Stores a layer unless it is there, and gives its size. `key` is its uncompressed digest. The caller holds the store.
+    /// Stores a layer unless it is there, and gives its size. `digest` is that of its uncompressed bytes. The caller holds the store.
     pub(crate) fn fetch_layer<'a>(
         &self,
         key: &str,
+        digest: &str,
+        below: Below<'_>,
         open: impl FnOnce() -> io::Result<Box<dyn Read + 'a>>,
     ) -> io::Result<u64> {
         let lock_file = File::create(self.dir.join(UNFINISHED).join(key))?;
@@ -64,9 +68,9 @@ impl Store {
             let started = Instant::now();
             let size = self.make_layer(key, |tree| {
                 let mut archive = Hashed(uncompressed(open()?)?, Sha256::new(), 0);
-                self.unpacker.unpack(&mut archive, tree)?;
+                self.unpacker.unpack(&mut archive, tree, below)?;
                 let Hashed(_, hasher, size) = archive;
-                (sandbox_fs::hex(hasher.finalize()) == key)
+                (sandbox_fs::hex(hasher.finalize()) == digest)
                     .then_some(size)
                     .ok_or(io::Error::other("its content is not what its digest says"))
             })?;
@@ -76,7 +80,7 @@ impl Store {
     }
 
     /// Adds a layer whole or not at all. `fill` makes the directory that it is given, and says how large that is.
-    fn make_layer(
+    pub(crate) fn make_layer(
         &self,
         key: &str,
         fill: impl FnOnce(&Path) -> io::Result<u64>,
@@ -111,7 +115,7 @@ impl Store {
         let saved = below.layers.get(base.layers.len()..).unwrap_or_default();
         let is_full = below.layers.len() >= MAX_LAYERS && !saved.is_empty();
         let merge = (is_full || saved.len() >= MAX_SAVED_LAYERS).then(|| Merge {
-            base: self.trees(&base),
+            base: self.trees(&base.layers),
             saved: saved.iter().map(|key| self.layer(key).join("tree")).collect(),
         });
         let below = if merge.is_some() { &base } else { below };

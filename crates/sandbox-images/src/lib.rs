@@ -8,6 +8,9 @@
 #![cfg(target_os = "linux")]
 
 mod archive;
+mod build_cache;
+pub mod context;
+mod dockerignore;
 mod inventory;
 mod layers;
 mod local_engine;
@@ -15,10 +18,12 @@ mod manifests;
 mod pull;
 mod registry;
 mod registry_login;
+
+mod registry_settings;
 mod responses;
 mod store;
 
 pub use inventory::{Lease, StoredImage};
 pub use layers::Merge;
 pub use pull::Puller;
-pub use store::{Image, Store, Unpacker};
+pub use store::{Below, Image, Store, Unpacker};

@@ -1,5 +1,6 @@
 //! Getting an image into the store: from an archive, a local engine or a registry.
 
+use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -19,6 +20,7 @@ use sandbox_domain::{Error, ErrorKind, Progress, Result};
 use sandbox_engine::refusals::failed_pull;
 use sandbox_engine::{Dialect, logins};
 use sandbox_fs::GaveUp;
+use sandbox_protocol::builds::NEEDS_LOWER_LAYERS;
 use serde_json::Value;
 use tokio::runtime::Handle;
 use tracing::{Span, debug, info, warn};
@@ -28,7 +30,8 @@ use crate::layers::MAX_LAYERS;
 use crate::local_engine;
 use crate::manifests::{self, ImageParts, ImageSource};
 use crate::registry::Registry;
-use crate::store::{Image, NameRecord, Store, UNFINISHED, digits, full_name};
+use crate::registry_settings::{self, Endpoint};
+use crate::store::{Below, Image, NameRecord, Store, UNFINISHED, digits, full_name};
 
 const MAX_PARALLEL_LAYERS: usize = 3;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
@@ -73,7 +76,8 @@ impl Read for Download<'_> {
 
 /// A file's length and time, which change when it is written anew.
 fn version_of(archive: &Path) -> Option<String> {
-    let file = archive.metadata().ok().filter(|file| file.is_file())?;
+    let file = if archive.is_dir() { &archive.join("index.json") } else { archive };
+    let file = file.metadata().ok().filter(|file| file.is_file())?;
     Some(format!("{} {}.{}", file.len(), file.mtime(), file.mtime_nsec()))
 }
 
@@ -247,13 +251,29 @@ impl Pull {
             return store
                 .add(&NameRecord { from_engine: true, ..self.named(name, &image) }, &image);
         }
-        let (login, problem) = self
-            .runtime
-            .block_on(logins::search(logins::files(caller, Dialect::Docker), reference.clone()));
-        debug!(registry = reference.registry(), has_login = login.is_some(), "asking a registry");
+        let mut last_failure = io::ErrorKind::NotFound.into();
+        // A mirror that fails leaves it to the next place.
+        for endpoint in registry_settings::endpoints(caller, &reference).map_err(failed)? {
+            match self.fetch_from(&endpoint) {
+                Ok(image) => return store.add(&self.named(name, &image), &image),
+                Err(error) => last_failure = error,
+            }
+        }
+        Err(failed(last_failure))
+    }
+
+    fn fetch_from(&self, endpoint: &Endpoint) -> io::Result<Image> {
+        let (caller, image) = (&self.puller.caller, endpoint.image.clone());
+        let (login, problem) =
+            self.runtime.block_on(logins::search(logins::files(caller, Dialect::Docker), image));
+        debug!(
+            registry = endpoint.image.registry(),
+            has_login = login.is_some(),
+            "asking a registry"
+        );
         let pull = || {
             let (registry, top) =
-                Registry::open(&reference, login, &ProxySettings::of(caller), &self.runtime)?;
+                Registry::open(endpoint, login, &ProxySettings::of(caller), &self.runtime)?;
             let parts = manifests::resolve(
                 &registry,
                 serde_json::from_slice(&top)?,
@@ -261,13 +281,12 @@ impl Pull {
             )?;
             self.store_layers(&registry, &parts)
         };
-        let image = pull().map_err(|error| match problem {
+        pull().map_err(|error| match problem {
             Some(problem) if !GaveUp::is_cause_of(&error) => {
-                failed_pull(name, &format!("{error}; no login was sent, since {problem}"))
+                io::Error::other(format!("{error}; no login was sent, since {problem}"))
             }
-            _ => failed(error),
-        })?;
-        store.add(&self.named(name, &image), &image)
+            _ => error,
+        })
     }
 
     fn is_for_the_platform(&self, parts: &ImageParts) -> bool {
@@ -284,12 +303,12 @@ impl Pull {
             return Err(io::Error::other(format!("it is for the CPU {cpu} alone")));
         }
         let listed = config["rootfs"]["diff_ids"].as_array().into_iter().flatten();
-        let keys: Option<Vec<String>> =
+        let digests: Option<Vec<String>> =
             listed.map(|id| Some(digits(id.as_str()?)?.into())).collect();
-        let keys = keys
-            .filter(|keys| keys.len() == parts.layers.len())
+        let digests = digests
+            .filter(|digests| digests.len() == parts.layers.len())
             .ok_or(io::Error::other("its configuration does not list its layers"))?;
-        if !(1..=MAX_LAYERS).contains(&keys.len())
+        if !(1..=MAX_LAYERS).contains(&digests.len())
             || config["os"].as_str().is_some_and(|os| os != "linux")
         {
             return Err(io::Error::other(format!(
@@ -297,40 +316,48 @@ impl Pull {
             )));
         }
         let store = &self.puller.store;
-        for (key, (_, size)) in keys.iter().zip(&parts.layers) {
+        for (key, (_, size)) in digests.iter().zip(&parts.layers) {
             self.total.fetch_add(if store.layer(key).exists() { 0 } else { *size }, Relaxed);
         }
-        let next = AtomicUsize::new(0);
-        let work = || {
-            let mut size = 0;
-            while let Some((key, (blob, stated_size))) =
-                keys.iter().zip(&parts.layers).nth(next.fetch_add(1, Relaxed))
-            {
-                let open = || {
-                    let bytes = source.blob(blob)?;
-                    let download = Download { bytes, left: *stated_size, progress: &self.bytes };
-                    Ok(Box::new(download) as Box<dyn Read>)
+        let fetch = |index: usize, key: &str, below: Below<'_>| {
+            let (blob, stated_size) = &parts.layers[index];
+            let open = || {
+                let download = Download {
+                    bytes: source.blob(blob)?,
+                    left: *stated_size,
+                    progress: &self.bytes,
                 };
-                size += store.fetch_layer(key, open).map_err(|error| {
-                    next.store(keys.len(), Relaxed);
-                    if GaveUp::is_cause_of(&error) {
-                        return error;
-                    }
-                    io::Error::new(error.kind(), format!("the layer {key:.12}: {error}"))
-                })?;
-            }
-            Ok(size)
+                Ok(Box::new(download) as Box<dyn Read>)
+            };
+            store.fetch_layer(key, &digests[index], below, open).map_err(|error| {
+                if GaveUp::is_cause_of(&error) {
+                    return error;
+                }
+                io::Error::new(error.kind(), format!("the layer {:.12}: {error}", digests[index]))
+            })
         };
-        let size = std::thread::scope(|scope| {
-            let others: Vec<_> = (1..MAX_PARALLEL_LAYERS)
-                .filter_map(|_| std::thread::Builder::new().spawn_scoped(scope, work).ok())
-                .collect();
-            let own = work();
-            let others = others
-                .into_iter()
-                .map(|other| other.join().unwrap_or(Err(io::ErrorKind::Other.into())));
-            others.chain([own]).sum::<io::Result<u64>>()
-        })?;
+        // A layer that depends on those below it is stored under a key that names them all.
+        let chain_key = |index: usize| sha256_hex(digests[..=index].join(" "));
+        let by_itself = |index: usize| {
+            if store.layer(&chain_key(index)).exists() {
+                return Ok(None);
+            }
+            match fetch(
+                index,
+                &digests[index],
+                if index == 0 { Below::Nothing } else { Below::Anything },
+            ) {
+                Err(error) if error.to_string().ends_with(NEEDS_LOWER_LAYERS) => Ok(None),
+                fetched => fetched.map(Some),
+            }
+        };
+        let (mut keys, mut size) = (Vec::new(), 0);
+        for (index, own_size) in in_parallel(digests.len(), by_itself)?.into_iter().enumerate() {
+            let key = if own_size.is_some() { digests[index].clone() } else { chain_key(index) };
+            size += own_size
+                .map_or_else(|| fetch(index, &key, Below::Trees(&store.trees(&keys))), Ok)?;
+            keys.push(key);
+        }
         Ok(Image {
             id: format!("sha256:{}", sha256_hex(&parts.config)),
             architecture: config["architecture"].as_str().unwrap_or_default().into(),
@@ -341,4 +368,29 @@ impl Pull {
             labels: Default::default(),
         })
     }
+}
+
+/// Does `work` for each number below `count`, a few at a time, and gives the results in order. After a failure no more is begun.
+fn in_parallel<T: Send>(
+    count: usize,
+    work: impl Fn(usize) -> io::Result<T> + Sync,
+) -> io::Result<Vec<T>> {
+    let next = AtomicUsize::new(0);
+    let take_turns = || {
+        let indices = std::iter::repeat_with(|| next.fetch_add(1, Relaxed))
+            .take_while(|index| *index < count);
+        let done = indices
+            .map(|index| Ok((index, work(index).inspect_err(|_| next.store(count, Relaxed))?)));
+        done.collect::<io::Result<Vec<_>>>()
+    };
+    let shares = std::thread::scope(|scope| {
+        let spawn = |_| std::thread::Builder::new().spawn_scoped(scope, take_turns).ok();
+        let others: Vec<_> = (1..MAX_PARALLEL_LAYERS).filter_map(spawn).collect();
+        let own = take_turns();
+        let others = others
+            .into_iter()
+            .map(|other| other.join().unwrap_or(Err(io::ErrorKind::Other.into())));
+        others.chain([own]).collect::<io::Result<Vec<_>>>()
+    })?;
+    Ok(BTreeMap::from_iter(shares.into_iter().flatten()).into_values().collect())
 }

@@ -1,26 +1,29 @@
 //! A registry as a source. It is used from threads that may block.
 
 use std::io::{self, Read};
-use std::net::IpAddr;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use docker_credential::DockerCredential;
-use oci_spec::distribution::Reference;
-use reqwest::header::ACCEPT;
-use reqwest::{Client, NoProxy, Proxy, RequestBuilder, StatusCode, Url};
+use reqwest::header::{ACCEPT, RANGE};
+use reqwest::{
+    Certificate, Client, Identity, NoProxy, Proxy, RequestBuilder, Response, StatusCode, Url,
+};
 use sandbox_domain::network::gate_config::ProxySettings;
 use tokio::runtime::Handle;
 
 use crate::manifests::{ImageSource, checked, document};
 use crate::registry_login::Authorization;
-use crate::responses::{self, DOCUMENT_TIMEOUT, failed};
+use crate::registry_settings::Endpoint;
+use crate::responses::{self, DOCUMENT_TIMEOUT, MAX_TRIES, back_off, failed};
 
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
     application/vnd.oci.image.manifest.v1+json, \
     application/vnd.docker.distribution.manifest.list.v2+json, \
     application/vnd.docker.distribution.manifest.v2+json";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+/// A server that gives a byte each time must not keep a pull going for ever.
+const MAX_RESUMPTIONS: u32 = 50;
 const READ_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Registry {
@@ -34,19 +37,7 @@ pub struct Registry {
     runtime: Handle,
 }
 
-fn is_on_loopback(registry: &str) -> bool {
-    let host = registry
-        .rsplit_once(':')
-        .filter(|(_, port)| !port.ends_with(']'))
-        .map_or(registry, |(host, _)| host);
-    host == "localhost"
-        || host
-            .trim_matches(['[', ']'])
-            .parse::<IpAddr>()
-            .is_ok_and(|address| address.is_loopback())
-}
-
-fn client(proxies: &ProxySettings) -> reqwest::Result<Client> {
+fn client(proxies: &ProxySettings, endpoint: &Endpoint) -> reqwest::Result<Client> {
     // The HTTP client takes the process's provider, and a program may have chosen none. This fails if it has one.
     #[allow(deprecated, reason = "the other provider is a large C library")]
     let _ = rustls::crypto::ring::default_provider().install_default();
@@ -54,7 +45,14 @@ fn client(proxies: &ProxySettings) -> reqwest::Result<Client> {
     let mut builder = Client::builder()
         .user_agent(concat!("sandbox/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(CONNECT_TIMEOUT)
-        .read_timeout(READ_TIMEOUT);
+        .read_timeout(READ_TIMEOUT)
+        .tls_danger_accept_invalid_certs(endpoint.is_insecure);
+    if !endpoint.authorities.is_empty() {
+        builder = builder.tls_certs_merge(Certificate::from_pem_bundle(&endpoint.authorities)?);
+    }
+    if !endpoint.identity.is_empty() {
+        builder = builder.identity(Identity::from_pem(&endpoint.identity)?);
+    }
     if !proxies.https_proxy.is_empty() {
         builder = builder.proxy(Proxy::https(&proxies.https_proxy)?.no_proxy(direct.clone()));
     }
@@ -65,14 +63,14 @@ fn client(proxies: &ProxySettings) -> reqwest::Result<Client> {
 }
 
 impl Registry {
-    /// Connects, and also gives the image's index or manifest. A registry on loopback may do without TLS.
+    /// Connects, and also gives the image's index or manifest.
     pub fn open(
-        image: &Reference,
+        endpoint: &Endpoint,
         login: Option<DockerCredential>,
         proxies: &ProxySettings,
         runtime: &Handle,
     ) -> io::Result<(Self, Vec<u8>)> {
-        let client = client(proxies).map_err(failed)?;
+        let (image, client) = (&endpoint.image, client(proxies, endpoint).map_err(failed)?);
         let login = Authorization::of(login);
         let attempt = |scheme: &str| {
             let registry = Self {
@@ -89,14 +87,18 @@ impl Registry {
             };
             Ok((registry, top))
         };
-        if is_on_loopback(image.registry()) {
-            return attempt("http").or_else(|plain| attempt("https").or(Err(plain)));
+        let mut first_failure = None;
+        for scheme in endpoint.schemes {
+            match attempt(scheme) {
+                Err(error) => drop(first_failure.get_or_insert(error)),
+                opened => return opened,
+            }
         }
-        attempt("https")
+        Err(first_failure.unwrap_or(io::ErrorKind::InvalidInput.into()))
     }
 
-    /// Sends the request, and once more if the registry wants a login or a new token. Gives the body.
-    fn fetch(&self, request: impl Fn() -> RequestBuilder) -> io::Result<impl Read> {
+    /// Sends the request, and once more if the registry wants a login or a new token.
+    fn send(&self, request: impl Fn() -> RequestBuilder) -> io::Result<Response> {
         let authorization = || self.authorization.lock().unwrap_or_else(PoisonError::into_inner);
         let first = authorization().add_to(request());
         let mut response = responses::send(first, &self.runtime)?;
@@ -113,14 +115,57 @@ impl Registry {
             response = responses::send(answer.add_to(request()), &self.runtime)?;
             *authorization() = answer;
         }
-        responses::body(response, &self.runtime)
+        Ok(response)
+    }
+
+    fn download<F: Fn() -> RequestBuilder>(&self, request: F) -> io::Result<Download<'_, F>> {
+        let body = Box::new(responses::body(self.send(&request)?, &self.runtime)?);
+        Ok(Download { registry: self, request, body, offset: 0, failures: 0, resumptions: 0 })
+    }
+}
+
+/// A response's body, which is taken up again where it breaks off.
+struct Download<'a, F> {
+    registry: &'a Registry,
+    request: F,
+    body: Box<dyn Read>,
+    offset: u64,
+    /// How often it has broken off with no new byte in between.
+    failures: u32,
+    resumptions: u32,
+}
+
+impl<F: Fn() -> RequestBuilder> Download<'_, F> {
+    fn resume(&mut self) -> io::Result<()> {
+        let response = self
+            .registry
+            .send(|| (self.request)().header(RANGE, format!("bytes={}-", self.offset)))?;
+        let is_whole = response.status() != StatusCode::PARTIAL_CONTENT;
+        self.body = Box::new(responses::body(response, &self.registry.runtime)?);
+        let had = if is_whole { self.offset } else { 0 };
+        io::copy(&mut (&mut self.body).take(had), &mut io::sink()).map(drop)
+    }
+}
+
+impl<F: Fn() -> RequestBuilder> Read for Download<'_, F> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut read = self.body.read(buffer);
+        while read.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::ConnectionReset)
+            && self.failures + 1 < MAX_TRIES
+            && self.resumptions < MAX_RESUMPTIONS
+        {
+            (self.failures, self.resumptions) = (self.failures + 1, self.resumptions + 1);
+            std::thread::sleep(back_off(self.failures));
+            read = self.resume().and_then(|()| self.body.read(buffer));
+        }
+        read.inspect(|length| (self.offset, self.failures) = (self.offset + *length as u64, 0))
     }
 }
 
 impl ImageSource for Registry {
     fn blob(&self, digest: &str) -> io::Result<Box<dyn Read + '_>> {
         let url = format!("{}/blobs/{digest}", self.url);
-        Ok(Box::new(self.fetch(move || self.client.get(&url))?))
+        Ok(Box::new(self.download(move || self.client.get(&url))?))
     }
 
     /// Fetches a manifest by its digest or its tag.
@@ -128,6 +173,6 @@ impl ImageSource for Registry {
         let url = format!("{}/manifests/{reference}", self.url);
         let request =
             || self.client.get(&url).header(ACCEPT, MANIFEST_TYPES).timeout(DOCUMENT_TIMEOUT);
-        document(self.fetch(request)?)
+        document(self.download(request)?)
     }
 }

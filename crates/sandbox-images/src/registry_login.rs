@@ -12,7 +12,7 @@ use tokio::runtime::Handle;
 use crate::manifests::document;
 use crate::responses::{self, DOCUMENT_TIMEOUT};
 
-/// Azure's registries take an identity token as this user's password.
+/// A registry with no token service may take an identity token as this user's password, as Azure's do.
 const TOKEN_USER: &str = "00000000-0000-0000-0000-000000000000";
 
 #[derive(Clone, Default)]
@@ -23,6 +23,8 @@ pub enum Authorization {
         user: String,
         password: String,
     },
+    /// What `docker login` stores as `identitytoken`: an OAuth refresh token.
+    Identity(String),
     Bearer(String),
 }
 
@@ -32,9 +34,7 @@ impl Authorization {
             Some(DockerCredential::UsernamePassword(user, password)) => {
                 Self::Basic { user, password }
             }
-            Some(DockerCredential::IdentityToken(password)) => {
-                Self::Basic { user: TOKEN_USER.into(), password }
-            }
+            Some(DockerCredential::IdentityToken(token)) => Self::Identity(token),
             None => Self::Anonymous,
         }
     }
@@ -43,6 +43,7 @@ impl Authorization {
         match self {
             Self::Anonymous => request,
             Self::Basic { user, password } => request.basic_auth(user, Some(password)),
+            Self::Identity(token) => request.basic_auth(TOKEN_USER, Some(token)),
             Self::Bearer(token) => request.bearer_auth(token),
         }
     }
@@ -67,8 +68,24 @@ impl Authorization {
         if let Some(service) = parameter(&challenge, "service") {
             query.push(("service", service));
         }
-        let request = self.add_to(client.get(realm).query(&query).timeout(DOCUMENT_TIMEOUT));
-        let body = responses::body(responses::send(request, runtime)?, runtime)?;
+        let send =
+            |request: RequestBuilder| responses::send(request.timeout(DOCUMENT_TIMEOUT), runtime);
+        let mut response = None;
+        if let Self::Identity(token) = self {
+            let grant = [
+                ("grant_type", "refresh_token"),
+                ("refresh_token", token),
+                ("client_id", "sandbox"),
+            ];
+            let form: Vec<_> =
+                query.iter().map(|(key, value)| (*key, value.as_str())).chain(grant).collect();
+            // A service that knows no OAuth says so.
+            response = Some(send(client.post(&realm).form(&form))?)
+                .filter(|it| ![404, 405].contains(&it.status().as_u16()));
+        }
+        let response =
+            response.map_or_else(|| send(self.add_to(client.get(&realm).query(&query))), Ok)?;
+        let body = responses::body(response, runtime)?;
         let answer: Value = serde_json::from_slice(&document(body)?).unwrap_or_default();
         let mut tokens =
             ["token", "access_token"].into_iter().filter_map(|key| answer[key].as_str());

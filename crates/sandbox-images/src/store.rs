@@ -5,6 +5,7 @@
 //! images/HASH.json         an image's settings and layers
 //! names/HASH.json          a name, and the image that it stands for
 //! leases/HASH.json         a sandbox, and the image that it runs on
+//! steps/HASH.json          a step of a Dockerfile, and the layer that it made
 //! unfinished/              what is being fetched or unpacked
 //! ```
 //!
@@ -35,6 +36,7 @@ pub(crate) const LAYERS: &str = "layers";
 pub(crate) const IMAGES: &str = "images";
 pub(crate) const NAMES: &str = "names";
 pub(crate) const LEASES: &str = "leases";
+pub(crate) const STEPS: &str = "steps";
 pub(crate) const UNFINISHED: &str = "unfinished";
 
 /// Makes and deletes files as the users of a sandbox, who may not be the caller.
@@ -42,10 +44,21 @@ pub trait Unpacker: Send + Sync {
     /// Says who those users are on the host. A layer that was unpacked for others is of no use.
     fn owners(&self) -> String;
     /// Makes the directory `tree`, and reads all of `layer` into it.
-    fn unpack(&self, layer: &mut dyn Read, tree: &Path) -> io::Result<()>;
+    fn unpack(&self, layer: &mut dyn Read, tree: &Path, below: Below<'_>) -> io::Result<()>;
     fn delete(&self, path: &Path) -> io::Result<()>;
     /// Whether the sandbox with this id is still in the directory `sandboxes`. In doubt, it is.
     fn exists(&self, sandboxes: &Path, id: &str) -> bool;
+}
+
+/// What a layer is unpacked over.
+#[derive(Clone, Copy)]
+pub enum Below<'a> {
+    /// It is an image's lowest.
+    Nothing,
+    /// Any layers at all. If its files depend on which, the unpacking fails with [`NEEDS_LOWER_LAYERS`](sandbox_protocol::builds::NEEDS_LOWER_LAYERS).
+    Anything,
+    /// These layers' files, the highest first.
+    Trees(&'a [PathBuf]),
 }
 
 /// An image as it is stored.
@@ -138,7 +151,7 @@ impl Store {
     /// Locks the store, and makes it if need be. Until the lock is dropped, nothing is deleted.
     pub fn hold(&self) -> Result<FileLock> {
         let hold = || {
-            for part in [LAYERS, IMAGES, NAMES, LEASES, UNFINISHED] {
+            for part in [LAYERS, IMAGES, NAMES, LEASES, STEPS, UNFINISHED] {
                 DirBuilder::new().recursive(true).mode(0o700).create(self.dir.join(part))?;
             }
             FileLock::acquire(&self.dir, LockMode::Shared, LOCK_TIMEOUT)
@@ -179,10 +192,10 @@ impl Store {
         self.dir.join(LAYERS).join(format!("{key}.{}", self.unpacker.owners()))
     }
 
-    /// The files of each of the image's layers, the highest first. An overlay takes none twice.
-    pub fn trees(&self, image: &Image) -> Vec<PathBuf> {
+    /// The files of each of an image's layers, the highest first. An overlay takes none twice.
+    pub fn trees(&self, layers: &[String]) -> Vec<PathBuf> {
         let mut trees = Vec::new();
-        for tree in image.layers.iter().rev().map(|key| self.layer(key).join("tree")) {
+        for tree in layers.iter().rev().map(|key| self.layer(key).join("tree")) {
             if !trees.contains(&tree) {
                 trees.push(tree);
             }
@@ -233,7 +246,7 @@ mod tests {
             "1-1-1".into()
         }
 
-        fn unpack(&self, _: &mut dyn Read, _: &Path) -> io::Result<()> {
+        fn unpack(&self, _: &mut dyn Read, _: &Path, _: Below<'_>) -> io::Result<()> {
             Err(io::ErrorKind::Unsupported.into())
         }
 
