@@ -54,7 +54,7 @@ impl ArchiveHelper {
                 *ids
             }
             HelperRoot::Overlay(sandbox, root, how) => {
-                let mount = root.mount_step(sandbox, *how, &mut script)?;
+                let mount = root.mount_step(sandbox, *how, overlay::SEALED, &mut script)?;
                 script.become_user(root.ids());
                 script.then(overlay::PURPOSE, mount);
                 script.then("leave the host's root", Step::PivotRoot(c_string(MOUNTED_AT)?));

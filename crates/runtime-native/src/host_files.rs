@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use sandbox_domain::network::RESOLVER;
+use sandbox_domain::plan::HOSTNAME;
 use sandbox_domain::settings::Network;
 
 use crate::setup::id_map::IdMap;
 
-pub const HOSTNAME: &str = "sandbox";
 const RESOLVERS: &str = "/etc/resolv.conf";
 /// The host's system directories.
 pub const DIRS: [&str; 9] =
@@ -108,19 +108,19 @@ pub fn own_etc(ids: &IdMap, network: Network) -> Vec<(&'static str, String)> {
     ];
     // With the host's network, the host's own file is mounted, which follows a change of network.
     let is_wanted = |path| network == Network::Off || path != RESOLVERS;
-    files.extend(network_files(network).into_iter().filter(|(path, _)| is_wanted(*path)));
+    files.extend(network_files(network, HOSTNAME).into_iter().filter(|(path, _)| is_wanted(*path)));
     files
 }
 
 /// The paths and contents of the files that resolve host names.
-pub fn network_files(network: Network) -> [(&'static str, String); 3] {
+pub fn network_files(network: Network, hostname: &str) -> [(&'static str, String); 3] {
     let of_host = |path| {
         (network == Network::Host).then(|| std::fs::read_to_string(path).unwrap_or_default())
     };
     let hosts = of_host("/etc/hosts").unwrap_or_default();
     [
-        ("/etc/hostname", format!("{HOSTNAME}\n")),
-        ("/etc/hosts", format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n{hosts}")),
+        ("/etc/hostname", format!("{hostname}\n")),
+        ("/etc/hosts", format!("127.0.0.1 localhost {hostname}\n::1 localhost\n{hosts}")),
         (RESOLVERS, of_host(RESOLVERS).unwrap_or(format!("nameserver {RESOLVER}\n"))),
     ]
 }

@@ -47,7 +47,7 @@ impl Native {
         let root = ImageRoot {
             store: store.dir.clone(),
             image: image.id.clone(),
-            layers: store.trees(&image),
+            layers: store.trees(&image.layers),
             subordinate: IdMap::for_images().subordinate,
             is_throwaway: plan.metadata.private,
         };
@@ -59,7 +59,7 @@ impl Native {
         SandboxDir::create(&self.root, plan, guest, Some(root))
     }
 
-    fn with_image(&self, id: &str) -> Result<(SandboxDir, ImageRoot)> {
+    pub(crate) fn with_image(&self, id: &str) -> Result<(SandboxDir, ImageRoot)> {
         let dir = self.find(id)?.ok_or_else(|| gone(&self.root))?;
         let root = dir.description.root.clone().ok_or_else(|| gone(&self.root))?;
         Ok((dir, root))

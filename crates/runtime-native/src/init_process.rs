@@ -81,7 +81,7 @@ impl InitProcess {
     }
 
     /// A descriptor that can only ever name this process.
-    fn handle(&self) -> io::Result<Option<OwnedFd>> {
+    pub fn handle(&self) -> io::Result<Option<OwnedFd>> {
         let Some(pid) = self.pid() else { return Ok(None) };
         let opened = pidfd_open(pid, PidfdFlags::empty());
         Ok(if self.is_alive()? { Some(opened?) } else { None })

@@ -19,16 +19,13 @@ use sandbox_protocol::gate::SYSTEM_BUNDLES;
 
 use crate::limits::cgroupfs;
 use crate::limits::cgroups::{self, Cgroup, Placeholder};
-use crate::overlay::{self, MOUNTED_AT, MountMode};
+use crate::overlay::{self, MOUNTED_AT, MountMode, SEALED};
 use crate::sandbox_dir::{SandboxDir, TMP_ON_DISK};
 use crate::setup::id_map::IdMap;
 use crate::setup::script::{Access, DetachedMount, Script};
 use crate::setup::seccomp;
 use crate::setup::step::{Program, Step, c_string};
 use crate::{host_files, installed_etc};
-
-/// No set-uid program and no device works on such a mount.
-const SEALED: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
 /// What one start of a sandbox is set up from.
 pub struct Jail<'a> {
@@ -64,7 +61,9 @@ impl Jail<'_> {
         let overlay = match &description.root {
             Some(root) => {
                 let how = if root.is_throwaway { MountMode::Volatile } else { MountMode::Writable };
-                Some(root.mount_step(&self.dir.path, how, &mut script)?)
+                let flags =
+                    if description.may_gain_privileges { MountFlags::NODEV } else { SEALED };
+                Some(root.mount_step(&self.dir.path, how, flags, &mut script)?)
             }
             None => {
                 for path in host_files::shared(description.network) {
@@ -108,7 +107,12 @@ impl Jail<'_> {
         mounts.retain(|mount| !self.without.contains(&mount.target));
         let mut planned = Vec::new();
         for mount in &mounts {
+            let volume;
             let (path, access) = match &mount.source {
+                MountSource::Volume(name) => {
+                    volume = self.dir.volume(name);
+                    (&volume, if mount.read_only { Access::OursReadOnly } else { Access::Ours })
+                }
                 MountSource::DurableDirectory(path) => (path, Access::Ours),
                 MountSource::Host { path, .. } if mount.source == MountSource::null_device() => {
                     (path, Access::Device)
@@ -193,17 +197,16 @@ impl Jail<'_> {
         let path = if has_image { "/sys" } else { "/" };
         script.then(format!("make {path} read-only"), Step::ReadOnly(c_string(path)?));
 
-        script.then("set the host name", Step::Hostname(host_files::HOSTNAME));
+        script.then("set the host name", Step::Hostname(description.hostname().into()));
         if description.network == Network::Off {
             script.then("bring up the sandbox's own loopback", Step::Loopback);
         }
 
         // Nothing else of the caller's comes along: no descriptor, ignored signal or variable.
         script.then("reset the caller's descriptors and signals", Step::ResetInherited(self.stdio));
-        let names = description.privileges.iter().map(|privilege| privilege.name());
-        let kept = names.filter_map(CapabilitySet::from_name).collect();
-        script.then("drop capabilities", Step::KeepOnly(kept));
-        script.then("forbid new privileges", Step::NoNewPrivileges);
+        if !description.may_gain_privileges {
+            script.then("forbid new privileges", Step::NoNewPrivileges);
+        }
         // Root's `tar x` and `cp -a` would fail at each owner that the sandbox does not have.
         if ids.count == 1 && ids.inside.0 == 0 {
             let filter = seccomp::ignore_chown(ids.inside.1)?;
@@ -218,6 +221,10 @@ impl Jail<'_> {
         for filter in seccomp::filters()? {
             script.then("filter system calls", Step::Seccomp(filter));
         }
+        // This comes after the filters, which take a capability where new privileges are not forbidden.
+        let names = description.privileges.iter().map(|privilege| privilege.name());
+        let kept = names.filter_map(CapabilitySet::from_name).collect();
+        script.then("drop capabilities", Step::KeepOnly(kept));
         let arguments = vec![c_string(format!("{GUEST_DIR}/guest"))?, c_string("boot-inherited")?];
         let variable = (!has_image).then_some(c"LANG=C.UTF-8");
         script.then("start the guest", Step::Exec(Program { file: None, arguments, variable }));
@@ -268,6 +275,7 @@ impl Jail<'_> {
 
     /// Adds what an engine would add to an image: places for devices, and the files that name hosts.
     fn add_system_files(&self, script: &mut Script) -> io::Result<()> {
+        let description = &self.dir.description;
         // Through a link, the guest's own path could lead to one of our open descriptors.
         for path in ["/dev", "/sys", "/proc", GUEST_DIR] {
             script.then(format!("clear {path}"), Step::Unlink(c_string(path)?));
@@ -275,7 +283,9 @@ impl Jail<'_> {
         for path in ["/dev", "/sys"] {
             script.mount("tmpfs", path, SEALED, "size=4m,mode=755")?;
         }
-        for (path, content) in host_files::network_files(self.dir.description.network) {
+        for (path, content) in
+            host_files::network_files(description.network, description.hostname())
+        {
             for step in
                 [Step::Unlink(c_string(path)?), Step::Write(c_string(path)?, content.into_bytes())]
             {
@@ -347,11 +357,11 @@ mod tests {
         let [
             ..,
             Step::ResetInherited(_),
-            Step::KeepOnly(kept),
             Step::NoNewPrivileges,
             Step::Seccomp(_),
             Step::Seccomp(_),
             Step::Seccomp(_),
+            Step::KeepOnly(kept),
             Step::Exec(_),
         ] = steps[..]
         else {

@@ -5,6 +5,7 @@
 #![cfg(target_os = "linux")]
 
 mod archive_helper;
+mod builder;
 mod cleanup;
 mod errors;
 mod host_files;
@@ -14,6 +15,7 @@ mod installed_etc;
 mod jail;
 mod limits;
 mod native;
+mod network;
 mod overlay;
 mod probe;
 mod sandbox_dir;
@@ -21,11 +23,14 @@ mod saved_layers;
 mod setup;
 mod start;
 mod unpacker;
+mod volumes;
 
 use async_trait::async_trait;
 use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::plan::Plan;
-use sandbox_domain::ports::{Engine, GuestFiles, Images, Processes, Roots, StartOptions, Stream};
+use sandbox_domain::ports::{
+    Builder, Engine, GuestFiles, Images, Networks, Processes, Roots, StartOptions, Stream, Volumes,
+};
 use sandbox_domain::runtime::capabilities::{
     Capabilities, Enforcement, EngineAddress, RuntimeTraits,
 };
@@ -93,6 +98,7 @@ impl Engine for Native {
     async fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
         match self.create_dir(plan, guest).await? {
             Created::New(id) if plan.settings.image.is_some() => {
+                self.fill_volumes(plan, &id).await?;
                 create::add_user(self, plan, &id).await
             }
             created => Ok(created),
@@ -196,6 +202,18 @@ impl Engine for Native {
         Some(self)
     }
 
+    fn volumes(&self) -> Option<&dyn Volumes> {
+        Some(self)
+    }
+
+    fn networks(&self) -> Option<&dyn Networks> {
+        Some(self)
+    }
+
+    fn builder(&self) -> Option<Builder<'_>> {
+        Some(Builder::ByStep(self))
+    }
+
     fn processes(&self) -> Option<&dyn Processes> {
         Some(self)
     }
@@ -211,6 +229,14 @@ impl Processes for Native {
     async fn sweep(&self) -> Result<()> {
         let (root, store) = (self.root.clone(), self.puller.store.clone());
         blocking(move || cleanup::sweep(&root).and_then(|()| store.collect())).await
+    }
+
+    async fn add_gate_interface(&self, id: &str) -> Result<()> {
+        let dir = self.find(id)?.ok_or_else(|| gone(&self.root))?;
+        blocking(move || {
+            network::gate_interface::add(&dir).map_err(|error| failed(&dir.path, error))
+        })
+        .await
     }
 
     fn resource_limits(&self, id: &str) -> Vec<ResourceLimit> {

@@ -13,6 +13,8 @@ use crate::setup::step::Step;
 /// The overlay's directories in a sandbox's own. The kernel needs the second for itself.
 pub const UPPER: &str = "upper";
 pub const WORK: &str = "work";
+/// No set-uid program and no device works on such a mount.
+pub const SEALED: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 /// Where a new root is mounted. Any directory will do, since the host's root is left right afterwards.
 pub const MOUNTED_AT: &str = "/dev";
 
@@ -38,6 +40,18 @@ pub enum MountMode {
 }
 
 impl ImageRoot {
+    /// Layers that no sandbox runs on, for a helper to work over.
+    pub fn of_layers(layers: Vec<PathBuf>) -> Self {
+        let subordinate = IdMap::for_images().subordinate;
+        Self {
+            store: PathBuf::new(),
+            image: String::new(),
+            layers,
+            subordinate,
+            is_throwaway: true,
+        }
+    }
+
     pub fn ids(&self) -> IdMap {
         IdMap::for_caller(None).with(self.subordinate)
     }
@@ -47,6 +61,7 @@ impl ImageRoot {
         &self,
         sandbox: &Path,
         how: MountMode,
+        flags: MountFlags,
         script: &mut Script,
     ) -> io::Result<Step> {
         let mut named = |dir: &Path| script.reopen(dir).map(|fd| format!("/proc/self/fd/{fd}"));
@@ -60,7 +75,7 @@ impl ImageRoot {
             let volatile = if how == MountMode::Volatile { ",volatile" } else { "" };
             format!("userxattr,lowerdir={layers},upperdir={upper},workdir={work}{volatile}")
         };
-        Step::mount("overlay", MOUNTED_AT, MountFlags::NOSUID | MountFlags::NODEV, &options)
+        Step::mount("overlay", MOUNTED_AT, flags, &options)
     }
 }
 

@@ -21,7 +21,7 @@ use sandbox_domain::mounts::directories::TMP;
 use sandbox_domain::mounts::mount::Mount;
 use sandbox_domain::plan::hardening::{LinuxCapability, Measure};
 use sandbox_domain::plan::limits::Limits;
-use sandbox_domain::plan::{Plan, RunAs};
+use sandbox_domain::plan::{HOSTNAME, Plan, RunAs};
 use sandbox_domain::ports::GuestFiles;
 use sandbox_domain::runtime::instance::{Created, Instance, State};
 use sandbox_domain::settings::Network;
@@ -40,6 +40,8 @@ use crate::setup::id_map::IdMap;
 /// The format of the directory and all in it.
 const FORMAT: u64 = 1;
 pub const TMP_ON_DISK: &str = "tmp";
+/// What a volume's own directory calls the one that is mounted.
+pub const VOLUME_FILES: &str = "data";
 const GUEST: &str = "guest/guest";
 const BOOT_FILE: &str = "guest/boot.json";
 /// The wait for the lock. It is less than the core gives a start or a stop, so that no thread waits on after its caller has given up.
@@ -68,9 +70,18 @@ pub struct SandboxDescription {
     /// If root starts it, whether no command may make a file set-uid.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub forbids_set_uid: bool,
+    /// Whether the set-id programs of its image work.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_gain_privileges: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    hostname: Option<String>,
 }
 
 impl SandboxDescription {
+    pub fn hostname(&self) -> &str {
+        self.hostname.as_deref().unwrap_or(HOSTNAME)
+    }
+
     /// Whether its `/tmp` is in its directory. With no image, it has no root on disk to keep that in.
     pub fn has_tmp_dir(&self) -> bool {
         self.root.is_none() && self.mounts.iter().all(|mount| mount.target != TMP)
@@ -121,7 +132,7 @@ impl SandboxDir {
         for measure in &plan.hardening {
             match measure {
                 Measure::KeepOnly(kept) => privileges.clone_from(kept),
-                // The jail always takes these steps.
+                // The jail takes these steps, the first unless it is told below not to.
                 Measure::NoNewPrivileges | Measure::SystemCallFilter => {}
             }
         }
@@ -138,6 +149,8 @@ impl SandboxDir {
             root: image,
             acts_as_owner: plan.runs_commands_as_root(),
             forbids_set_uid: plan.forbids_set_uid(),
+            may_gain_privileges: !plan.hardening.contains(&Measure::NoNewPrivileges),
+            hostname: plan.hostname.clone(),
         };
         let draft = root.join(format!(".new-{}", plan.metadata.incarnation));
         let make = || {
@@ -226,6 +239,11 @@ impl SandboxDir {
         }
     }
 
+    /// The directory that has the files of a volume.
+    pub fn volume(&self, name: &str) -> PathBuf {
+        volumes_beside(self.path.parent().unwrap_or(&self.path)).join(name).join(VOLUME_FILES)
+    }
+
     pub fn name(&self) -> String {
         self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
@@ -298,6 +316,11 @@ impl SandboxDir {
         // A full disk may have no room even for another name.
         delete(if fs::rename(&self.path, &trash).is_ok() { &trash } else { &self.path })
     }
+}
+
+/// The directory of the volumes of the sandboxes in `root`.
+pub fn volumes_beside(root: &Path) -> PathBuf {
+    root.with_file_name("volumes-1")
 }
 
 /// The name in an id, which is `NAME@INCARNATION`.

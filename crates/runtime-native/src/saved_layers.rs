@@ -1,4 +1,4 @@
-//! Making the layer of a saved root from a sandbox's upper directory.
+//! Making a layer from an overlay's upper directory.
 
 use std::fs;
 use std::io::{self, Read};
@@ -22,18 +22,34 @@ pub fn copy(root: &ImageRoot, upper: &Path, tree: &Path) -> io::Result<u64> {
 /// They are replayed in a new overlay of the base, whose upper directory becomes the layer. So the kernel
 /// decides which whiteouts are still needed; it would list a needless one as a file that cannot be opened.
 pub fn merge(root: &ImageRoot, merge: Merge, upper: &Path, tree: &Path) -> io::Result<u64> {
-    let (ids, draft) = (root.ids(), tree.parent().unwrap_or(tree));
-    for part in [UPPER, WORK] {
-        ids.make_dir(&draft.join(part))?;
-    }
+    let ids = root.ids();
     let base = ImageRoot { layers: merge.base, ..root.clone() };
     let layers = merge.saved.iter().map(AsRef::as_ref).chain([upper]);
     let mut archives = Concatenated { ahead: layers.map(|layer| pack(layer, ids)), current: None };
-    let overlay = HelperRoot::Overlay(draft, &base, MountMode::Volatile);
-    archive_helper::unpack(&overlay, "replay-uppers", "/", &mut archives)?;
-    archive_helper::delete(&draft.join(WORK))?;
-    fs::rename(draft.join(UPPER), tree)?;
+    make_over(&base, tree, "replay-uppers", "/", &mut archives)?;
     io::copy(&mut pack(tree, ids)?, &mut io::sink())
+}
+
+/// Makes `tree` the layer of what a helper writes to an overlay of `below`. The directory that is to hold `tree` must be empty.
+pub fn make_over(
+    below: &ImageRoot,
+    tree: &Path,
+    verb: &str,
+    argument: &str,
+    input: &mut dyn Read,
+) -> io::Result<()> {
+    let draft = tree.parent().unwrap_or(tree);
+    for part in [UPPER, WORK] {
+        below.ids().make_dir(&draft.join(part))?;
+    }
+    archive_helper::unpack(
+        &HelperRoot::Overlay(draft, below, MountMode::Volatile),
+        verb,
+        argument,
+        input,
+    )?;
+    archive_helper::delete(&draft.join(WORK))?;
+    fs::rename(draft.join(UPPER), tree)
 }
 
 fn pack(layer: &Path, ids: IdMap) -> io::Result<PackedArchive> {

@@ -100,7 +100,7 @@ fn shift_all(mounts: &[IdMappedMount], dir: &SandboxDir, pid: Pid) -> Result<()>
     for mount in mounts {
         let found =
             rustix::fs::fstat(&mount.tree).map_err(|error| failed(&mount.path, error.into()))?;
-        if found.st_uid == 0 || mount.access == Access::Ours || !dir.description.acts_as_owner {
+        if found.st_uid == 0 || mount.access.is_ours() || !dir.description.acts_as_owner {
             shift(mount, pid)?;
             continue;
         }

@@ -4,10 +4,12 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use sandbox_images::{Store, Unpacker};
+use sandbox_images::{Below, Store, Unpacker};
 
 use crate::archive_helper::{self, HelperRoot};
+use crate::overlay::ImageRoot;
 use crate::sandbox_dir::find_in;
+use crate::saved_layers;
 use crate::setup::id_map::IdMap;
 
 struct JailedUnpacker;
@@ -17,10 +19,18 @@ impl Unpacker for JailedUnpacker {
         IdMap::for_images().name()
     }
 
-    fn unpack(&self, layer: &mut dyn Read, tree: &Path) -> io::Result<()> {
+    fn unpack(&self, layer: &mut dyn Read, tree: &Path, below: Below<'_>) -> io::Result<()> {
+        let verb = match below {
+            Below::Nothing => "unpack-layer",
+            Below::Anything => "unpack-lone-layer",
+            Below::Trees(trees) => {
+                let root = ImageRoot::of_layers(trees.into());
+                return saved_layers::make_over(&root, tree, "apply-layer", "/", layer);
+            }
+        };
         let ids = IdMap::for_images();
         ids.make_dir(tree)?;
-        archive_helper::unpack(&HelperRoot::Dir(tree, ids), "unpack-layer", "/", layer).map(drop)
+        archive_helper::unpack(&HelperRoot::Dir(tree, ids), verb, "/", layer).map(drop)
     }
 
     fn delete(&self, path: &Path) -> io::Result<()> {

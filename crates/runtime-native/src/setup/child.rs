@@ -25,8 +25,8 @@ pub struct PausedChild {
 }
 
 /// fork(2) with namespaces, and without the C library's handlers.
-fn clone(flags: i32) -> Result<Option<Pid>, Errno> {
-    let flags = libc::c_long::from(flags | libc::SIGCHLD);
+pub fn clone(flags: i32) -> Result<Option<Pid>, Errno> {
+    let flags = libc::c_long::from(flags);
     // SAFETY: with no stack of its own the child gets a copy of this one, as with fork. It goes on to
     // make only system calls, and ends in exec or `_exit`.
     let pid =
@@ -34,7 +34,7 @@ fn clone(flags: i32) -> Result<Option<Pid>, Errno> {
     Ok(Pid::from_raw(pid as i32))
 }
 
-fn exit(code: i32) -> ! {
+pub fn exit(code: i32) -> ! {
     // SAFETY: it ends the process without running anything that belongs to the parent.
     unsafe { libc::_exit(code) }
 }
@@ -44,15 +44,16 @@ impl PausedChild {
         let (mut socket, theirs) = UnixStream::pair()?;
         socket.set_read_timeout(Some(SETUP_TIMEOUT))?;
         // An intermediate process that exits at once hands the sandbox to init, so it is no child of the caller's.
-        let Some(intermediate) = clone(0)? else {
+        let Some(intermediate) = clone(libc::SIGCHLD)? else {
             drop(socket);
             sandbox_engine::rlimits::reset();
-            let pid_or_errno =
-                match clone(NAMESPACES | if own_network { libc::CLONE_NEWNET } else { 0 }) {
-                    Ok(None) => run_steps(script, &theirs),
-                    Ok(pid) => Pid::as_raw(pid),
-                    Err(error) => -error.raw_os_error(),
-                };
+            let pid_or_errno = match clone(
+                libc::SIGCHLD | NAMESPACES | if own_network { libc::CLONE_NEWNET } else { 0 },
+            ) {
+                Ok(None) => run_steps(script, &theirs),
+                Ok(pid) => Pid::as_raw(pid),
+                Err(error) => -error.raw_os_error(),
+            };
             // The caller notices if nothing comes.
             let _ = rustix::io::write(&theirs, &pid_or_errno.to_ne_bytes());
             exit(0)

@@ -12,6 +12,8 @@ use rustix::process::{Pid, getegid, geteuid};
 /// The start of the range that systemd leaves unused, above those of accounts and of other containers.
 const UNUSED: u32 = 0x7000_0000;
 const RANGE: u32 = 65_536;
+/// Root can spare more, for an image with a user such as 100000. They end within that unused range.
+const ROOTS_RANGE: u32 = 1 << 27;
 const NOBODY: u32 = 65_534;
 
 /// The mapping of a user namespace's ids to the host's.
@@ -45,7 +47,7 @@ impl IdMap {
         // Root in a container may itself have only a few ids.
         let has_all =
             fs::read_to_string("/proc/self/uid_map").is_ok_and(|map| map.contains("4294967295"));
-        let (first, count) = if has_all { (UNUSED, RANGE) } else { (NOBODY, 1) };
+        let (first, count) = if has_all { (UNUSED, ROOTS_RANGE) } else { (NOBODY, 1) };
         Self {
             inside: (0, 0),
             outside: (first, first),
@@ -80,7 +82,7 @@ impl IdMap {
     /// A name that differs for two maps that would give an image's files different owners on the host.
     pub fn name(&self) -> String {
         let (uid, gid) = self.subordinate.unwrap_or(self.outside);
-        format!("{uid}-{gid}-{}", self.count)
+        format!("{uid}-{gid}-{}", self.count.min(RANGE))
     }
 
     /// Makes a directory that the sandbox's root owns.
@@ -123,7 +125,7 @@ impl IdMap {
     }
 }
 
-fn mapper(program: &str) -> Option<PathBuf> {
+fn system_program(program: &str) -> Option<PathBuf> {
     let paths = ["/usr/bin", "/run/wrappers/bin"].map(|dir| Path::new(dir).join(program));
     paths.into_iter().find(|path| path.exists())
 }
@@ -132,7 +134,7 @@ fn start_mapper(program: &str, pid: Pid, own: u32, first: u32) -> io::Result<Chi
     let missing = format!("{program} is not installed, and this sandbox needs subordinate ids");
     let numbers = [pid.as_raw_nonzero().get().unsigned_abs(), 0, own, 1, 1, first, RANGE - 1]
         .map(|number| number.to_string());
-    Command::new(mapper(program).ok_or(io::Error::other(missing))?)
+    Command::new(system_program(program).ok_or(io::Error::other(missing))?)
         .args(numbers)
         .env_clear()
         .stdin(Stdio::null())
@@ -156,13 +158,27 @@ fn subordinate() -> Option<(u32, u32)> {
     let read = |path| fs::read_to_string(path).unwrap_or_default();
     let passwd = read("/etc/passwd");
     let row = passwd.lines().find(|row| row.split(':').nth(2) == Some(&uid));
-    let name = row.and_then(|row| row.split(':').next());
+    let name =
+        row.and_then(|row| row.split(':').next()).map(String::from).or_else(name_by_id_program);
+    let name = name.as_deref();
     let first = |table| first_range(&read(table), &[Some(&uid), name]);
     // Under no-new-privileges, as in another sandbox, the mappers would have no rights.
-    mapper("newuidmap")
-        .and(mapper("newgidmap"))
+    system_program("newuidmap")
+        .and(system_program("newgidmap"))
         .filter(|_| rustix::thread::no_new_privs() == Ok(false))?;
     first("/etc/subuid").zip(first("/etc/subgid"))
+}
+
+/// The caller's name, where that comes from LDAP or the like. Only the system's own programs can ask every such source.
+fn name_by_id_program() -> Option<String> {
+    let output = Command::new(system_program("id")?)
+        .arg("-un")
+        .stdin(Stdio::null())
+        .stderr(Stdio::null())
+        .output()
+        .ok()?;
+    Some(String::from_utf8(output.stdout).ok()?.trim().to_owned())
+        .filter(|_| output.status.success())
 }
 
 /// The start of the first range of this user's that is large enough for every image.

@@ -23,6 +23,14 @@ pub enum Access {
     Writable,
     /// Write a directory that we made, and left open to any uid.
     Ours,
+    /// Only read such a directory.
+    OursReadOnly,
+}
+
+impl Access {
+    pub fn is_ours(self) -> bool {
+        matches!(self, Self::Ours | Self::OursReadOnly)
+    }
 }
 
 /// A detached mount, by its index in [`Script::trees`].
@@ -72,14 +80,16 @@ impl Script {
         };
         let sealed = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
         let attributes = match access {
-            Access::System | Access::ReadOnly => sealed | MountAttrFlags::MOUNT_ATTR_RDONLY,
+            Access::System | Access::ReadOnly | Access::OursReadOnly => {
+                sealed | MountAttrFlags::MOUNT_ATTR_RDONLY
+            }
             Access::Device => MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_RDONLY,
             Access::Writable | Access::Ours => sealed,
         };
         let users = matches!(access, Access::ReadOnly | Access::Writable);
         // It had no link in it when it was planned, and a command may have put one there since.
         let resolve = if users { ResolveFlags::NO_SYMLINKS } else { ResolveFlags::empty() };
-        if self.shifts && (users || access == Access::Ours) {
+        if self.shifts && (users || access.is_ours()) {
             let held = clone_tree(&c_string(path)?, attributes, resolve)
                 .map_err(|error| named(error.into()))?;
             self.trees.push(held.as_raw_fd());

@@ -84,7 +84,7 @@ pub enum Step {
         target: CString,
     },
     ReadOnly(CString),
-    Hostname(&'static str),
+    Hostname(String),
     Loopback,
     /// Lets any process listen on any port.
     LowPorts,
@@ -281,12 +281,21 @@ impl Step {
             Self::ResetInherited(stdio) => reset_inherited(stdio),
             Self::KeepOnly(kept) => keep_only(*kept),
             Self::NoNewPrivileges => thread::set_no_new_privs(true),
-            Self::Seccomp(filter) => {
-                seccompiler::apply_filter(filter).or_else(|_| checked(-1).map(drop))
-            }
+            Self::Seccomp(filter) => apply_filter(filter),
             Self::Exec(program) => program.exec(),
         }
     }
+}
+
+/// Installs a filter. The library's own call would also forbid new privileges.
+fn apply_filter(filter: &BpfProgram) -> Result<(), Errno> {
+    let program =
+        libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut().cast() };
+    // SAFETY: the library's instructions have the layout of `sock_filter`, and the kernel only reads them, during the call.
+    checked(unsafe {
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &raw const program)
+    })
+    .map(drop)
 }
 
 fn keep_only(kept: CapabilitySet) -> Result<(), Errno> {
