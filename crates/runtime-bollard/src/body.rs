@@ -5,9 +5,10 @@ use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::Path;
 
 use bollard::models::{
-    ContainerCreateBody, DeviceMapping, DeviceRequest, HealthConfig, HostConfig, Mount,
-    MountBindOptions, MountType, MountVolumeOptions,
+    ContainerCreateBody, DeviceMapping, DeviceRequest, EndpointSettings, HealthConfig, HostConfig,
+    Mount, MountBindOptions, MountType, MountVolumeOptions, NetworkingConfig,
 };
+use sandbox_domain::compose::topology::Membership;
 use sandbox_domain::mounts::directories::GUEST_DIR;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::plan::hardening::Measure;
@@ -47,9 +48,16 @@ pub fn container(
         // Podman would set up a timer even for this one.
         healthcheck: (replaced && dialect == Dialect::Docker)
             .then(|| HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
+        networking_config: plan.networks.first().map(|first| NetworkingConfig {
+            endpoints_config: Some(HashMap::from([(first.network.clone(), endpoint(first))])),
+        }),
         host_config: Some(host_config(plan, guest_dir, dialect, links)?),
         ..Default::default()
     })
+}
+
+pub fn endpoint(membership: &Membership) -> EndpointSettings {
+    EndpointSettings { aliases: Some(membership.names.clone()), ..Default::default() }
 }
 
 /// The body of the request that creates `helper`.
@@ -86,8 +94,7 @@ fn host_config(
             .disk
             .map(|size| HashMap::from([("size".into(), size.to_string())])),
         runtime: plan.settings.oci_runtime.clone(),
-        extra_hosts: container::hostname(plan, dialect)
-            .map(|name| vec![format!("{name}:127.0.0.1")]),
+        extra_hosts: container::own_host(plan, dialect).map(|line| vec![line]),
         dns: container::resolver(plan, dialect).map(|server| vec![server.into()]),
         dns_search: container::resolver(plan, dialect).map(|_| vec![".".into()]),
         sysctls: container::low_ports(plan, dialect)

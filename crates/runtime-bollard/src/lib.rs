@@ -4,10 +4,12 @@
 
 mod archives;
 mod body;
+mod build;
 mod client;
 #[cfg(target_os = "linux")]
 mod guest_socket;
 mod logins;
+mod networks;
 mod pull;
 mod roots;
 mod volumes;
@@ -24,7 +26,8 @@ use futures_util::{StreamExt, TryStreamExt};
 use sandbox_domain::Result;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{
-    Engine, GuestFiles, ImageCopy, Images, OnProgress, Roots, StartOptions, Stream, Volumes,
+    Builder, Engine, GuestFiles, ImageCopy, Images, Networks, OnProgress, Roots, StartOptions,
+    Stream, Volumes,
 };
 use sandbox_domain::runtime::capabilities::{
     Capabilities, EngineAddress, ImageFacts, RuntimeTraits,
@@ -197,6 +200,14 @@ impl Engine for Api {
 
     fn roots(&self) -> Option<&dyn Roots> {
         Some(self)
+    }
+
+    fn networks(&self) -> Option<&dyn Networks> {
+        Some(self)
+    }
+
+    fn builder(&self) -> Option<Builder<'_>> {
+        Some(Builder::Whole(self))
     }
 
     fn volumes(&self) -> Option<&dyn Volumes> {

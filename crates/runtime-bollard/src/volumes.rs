@@ -1,6 +1,7 @@
 //! The engine's volumes.
 
 use async_trait::async_trait;
+use bollard::models::VolumeCreateRequest;
 use bollard::query_parameters as query;
 use sandbox_domain::Result;
 use sandbox_domain::mounts::mount::MountSource;
@@ -28,6 +29,12 @@ impl Volumes for Api {
             Err(reason) if refusals::is_missing_volume(&reason) => Ok(false),
             Err(reason) => Err(self.failed("volume inspect", &reason)),
         }
+    }
+
+    async fn create(&self, name: &str, labels: &Labels) -> Result<()> {
+        let labels = Some(labels.clone().into_iter().collect());
+        let request = VolumeCreateRequest { name: Some(name.into()), labels, ..Default::default() };
+        self.json("volume create", self.docker.create_volume(request).await).map(drop)
     }
 
     async fn purge(&self, task: &str) -> Result<()> {

@@ -156,9 +156,10 @@ fn common(plan: &Plan, syntax: FlagSyntax) -> Result<Vec<String>> {
                 .extend(container::gpu_devices(gpus).iter().map(|name| format!("--device={name}")));
         }
     }
-    if let Some(name) = container::hostname(plan, syntax.server) {
-        flags.extend([format!("--hostname={name}"), format!("--add-host={name}:127.0.0.1")]);
-    }
+    flags.extend(container::hostname(plan, syntax.server).map(|name| format!("--hostname={name}")));
+    flags.extend(container::own_host(plan, syntax.server).map(|line| format!("--add-host={line}")));
+    let aliases = plan.networks.first().into_iter().flat_map(|first| &first.names);
+    flags.extend(aliases.map(|name| format!("--network-alias={name}")));
     if let Some(server) = container::resolver(plan, syntax.server) {
         flags.extend([format!("--dns={server}"), "--dns-search=.".into()]);
     }
@@ -190,13 +191,14 @@ fn common(plan: &Plan, syntax: FlagSyntax) -> Result<Vec<String>> {
     Ok(flags)
 }
 
+pub fn csv_field(field: String) -> String {
+    let is_plain = !field.contains([',', '"', '\n', '\r']);
+    if is_plain { field } else { format!("\"{}\"", field.replace('"', "\"\"")) }
+}
+
 /// A `--mount` flag, whose value is a line of CSV.
 fn long_mount(fields: impl Iterator<Item = String>) -> String {
-    let quote = |field: String| {
-        let is_plain = !field.contains([',', '"', '\n', '\r']);
-        if is_plain { field } else { format!("\"{}\"", field.replace('"', "\"\"")) }
-    };
-    format!("--mount={}", fields.map(quote).collect::<Vec<_>>().join(","))
+    format!("--mount={}", fields.map(csv_field).collect::<Vec<_>>().join(","))
 }
 
 fn mount_flag(mount: &Mount, syntax: FlagSyntax) -> Result<String> {

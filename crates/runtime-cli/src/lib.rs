@@ -7,6 +7,7 @@ mod arguments;
 mod client;
 #[cfg(target_os = "linux")]
 mod monitor;
+mod networks;
 mod program;
 mod raw_flags;
 mod roots;
@@ -15,10 +16,12 @@ mod volumes;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use sandbox_domain::build::Build;
 use sandbox_domain::mounts::engine_paths::EnginePaths;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{
-    Engine, GuestFiles, ImageCopy, Images, OnProgress, Roots, StartOptions, Stream, Volumes,
+    Builder, Engine, EngineBuilder, GuestFiles, ImageCopy, Images, Networks, OnProgress, Roots,
+    StartOptions, Stream, Volumes,
 };
 use sandbox_domain::runtime::capabilities::{
     Capabilities, EngineAddress, ImageFacts, RawFlags, RuntimeTraits,
@@ -176,6 +179,14 @@ impl Engine for Cli {
         Some(self)
     }
 
+    fn networks(&self) -> Option<&dyn Networks> {
+        Some(self)
+    }
+
+    fn builder(&self) -> Option<Builder<'_>> {
+        Some(Builder::Whole(self))
+    }
+
     fn volumes(&self) -> Option<&dyn Volumes> {
         Some(self)
     }
@@ -185,6 +196,21 @@ impl Engine for Cli {
 impl sandbox_domain::ports::Processes for Cli {
     fn resource_limits(&self, id: &str) -> Vec<sandbox_domain::runtime::rlimits::ResourceLimit> {
         monitor::rlimits(id)
+    }
+}
+
+#[async_trait]
+impl EngineBuilder for Cli {
+    async fn build(&self, build: &Build, names: &[String], progress: OnProgress) -> Result<()> {
+        sandbox_engine::build::run(
+            &self.program.caller,
+            &self.program.path,
+            &[],
+            build,
+            names,
+            progress,
+        )
+        .await
     }
 }
 

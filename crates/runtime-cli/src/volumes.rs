@@ -9,6 +9,7 @@ use sandbox_domain::state::identity::Labels;
 use sandbox_engine::{Dialect, container, refusals, responses};
 use serde_json::Value;
 
+use crate::arguments::csv_field;
 use crate::client::{Cli, first_entry};
 use crate::program::CallResult;
 
@@ -32,6 +33,24 @@ impl Volumes for Cli {
     async fn exists(&self, volume: &MountSource) -> Result<bool> {
         let Some(name) = volume.volume_name() else { return Ok(false) };
         Ok(self.inspect_volume(&name).await?.is_some())
+    }
+
+    async fn create(&self, name: &str, labels: &Labels) -> Result<()> {
+        if self.inspect_volume(name).await?.is_some() {
+            return Ok(());
+        }
+        let create = |quote: fn(String) -> String| {
+            let flag = |(key, value)| format!("--label={}", quote(format!("{key}={value}")));
+            let start = ["volume".into(), "create".into()].into_iter();
+            self.program
+                .run(Vec::from_iter(start.chain(labels.iter().map(flag)).chain([name.into()])))
+        };
+        let created = match create(|label| label).await? {
+            // An older Podman reads each label as a line of CSV.
+            Err(reason) if reason.contains("parse error") => create(csv_field).await?,
+            created => created,
+        };
+        created.map(drop).map_err(|reason| self.failed("volume create", &reason))
     }
 
     async fn purge(&self, task: &str) -> Result<()> {

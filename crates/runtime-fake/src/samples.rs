@@ -61,6 +61,7 @@ pub fn sample(runtime: &RuntimeTraits, mut given: Given, private: bool) -> Resul
         guest_cpu: guest_cpu.as_ref(),
         kept_defaults: &Default::default(),
         git_left_by: None,
+        group: None,
         incarnation: "1",
     };
     let found = PathLookup::Some(PathKind::Directory, FileId { device: 0, inode: 0, born: 0 });

@@ -187,6 +187,10 @@ impl Spec {
 impl StoredSpec {
     /// Translates a plan, for the box whose directory is `dir`.
     pub fn of(plan: &Plan, dir: &Path) -> Result<Self> {
+        if !plan.hardening.contains(&Measure::NoNewPrivileges) {
+            let message = "a program's own runtime always forbids new privileges";
+            return Err(Error::unsupported(message, "leave out `privileges`"));
+        }
         let mut capabilities = Vec::new();
         for measure in &plan.hardening {
             match measure {

@@ -6,7 +6,7 @@ use sandbox_domain::mounts::directories::{DURABLE, SHARED_MEMORY};
 use sandbox_domain::mounts::mount::{Mount, MountSource};
 use sandbox_domain::mounts::volumes::{MountTarget, Relabel};
 use sandbox_domain::network::RESOLVER;
-use sandbox_domain::plan::{Plan, RunAs};
+use sandbox_domain::plan::{HOSTNAME, Plan, RunAs};
 use sandbox_domain::runtime::hardware::Gpus;
 use sandbox_domain::settings::Network;
 use sandbox_domain::{Error, Result};
@@ -42,7 +42,11 @@ pub fn user(plan: &Plan) -> Option<String> {
     }
 }
 
-pub fn network(plan: &Plan) -> Option<&'static str> {
+/// The network that it is created on. It joins its service's others once it runs.
+pub fn network(plan: &Plan) -> Option<&str> {
+    if let Some(first) = plan.networks.first() {
+        return Some(&first.network);
+    }
     match plan.network {
         Network::On => None,
         Network::Off => Some("none"),
@@ -50,9 +54,16 @@ pub fn network(plan: &Plan) -> Option<&'static str> {
     }
 }
 
-/// The host name to give Docker, whose own leads nowhere with no network. Podman sees to that itself.
+/// The host name to give: its service's, or ours for Docker, whose own leads nowhere with no network.
 pub fn hostname(plan: &Plan, dialect: Dialect) -> Option<&str> {
-    plan.hostname.as_deref().filter(|_| dialect == Dialect::Docker)
+    plan.hostname.as_deref().filter(|name| dialect == Dialect::Docker || *name != HOSTNAME)
+}
+
+/// The line that leads that name to the loopback, where the container has no other address. Podman sees to that itself.
+pub fn own_host(plan: &Plan, dialect: Dialect) -> Option<String> {
+    let name = hostname(plan, dialect)
+        .filter(|_| dialect == Dialect::Docker && network(plan) == Some("none"))?;
+    Some(format!("{name}:127.0.0.1"))
 }
 
 /// The name server to give Docker. Podman takes none with no network, and is given a file: see [`crate::create`].

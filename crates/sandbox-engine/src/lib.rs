@@ -5,6 +5,7 @@
 //! shares the code that copies files and reads images.
 
 pub mod archives;
+pub mod build;
 pub mod container;
 pub mod create;
 pub mod discovery;
@@ -13,6 +14,7 @@ mod flatten;
 pub mod guest_update;
 pub mod image_contents;
 pub mod logins;
+pub mod networks;
 pub mod refusals;
 pub mod responses;
 pub mod rlimits;

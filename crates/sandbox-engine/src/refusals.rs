@@ -143,7 +143,11 @@ pub fn missing_image(name: &str) -> Error {
 }
 
 pub fn failed_pull(name: &str, reason: &str) -> Error {
-    let hint = "check its name and the network; for a private registry, log in with `docker login` or `podman login`";
+    let hint = if ["answered 429", "answered 5", "broke off"].iter().any(|it| reason.contains(it)) {
+        "the registry kept failing; try again later, which keeps the layers that are whole"
+    } else {
+        "check its name and the network; for a private registry, log in with `docker login` or `podman login`"
+    };
     Error::new(ErrorKind::ImageUnavailable, format!("cannot pull {name}: {reason}"), hint)
         .caused_by_text(reason)
 }

@@ -153,6 +153,11 @@ pub fn image(json: &Value) -> Result<ImageFacts> {
         ),
         contents: Default::default(),
         entrypoint: words(&config["Entrypoint"]),
+        command: words(&config["Cmd"]),
+        // Podman's own program has it beside the configuration.
+        health: [config, json]
+            .into_iter()
+            .find_map(|it| serde_json::from_value(it["Healthcheck"].clone()).ok()),
         user: config["User"].as_str().filter(|user| !users::is_root(user)).map(String::from),
         env: words(&config["Env"])
             .iter()
