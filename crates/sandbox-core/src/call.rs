@@ -10,6 +10,7 @@ use sandbox_domain::mounts::host_paths::PathTrace;
 use sandbox_domain::mounts::layout::ProtectedPaths;
 use sandbox_domain::network::policy::Policy;
 use sandbox_domain::network::requested_rules::RequestedRules;
+use sandbox_domain::network::stored_rules::StoredRules;
 use sandbox_domain::ports::OnProgress;
 use sandbox_domain::settings::Pull;
 use sandbox_domain::settings::caller::Caller;
@@ -18,11 +19,16 @@ use sandbox_domain::settings::remembered::Remembered;
 use sandbox_domain::state::identity::Name;
 use sandbox_domain::{Notice, Result};
 
+use crate::ports::SandboxAddress;
+
 /// Variables that may have to be waited for, since an env file can be a pipe.
 type Lookup = futures_util::future::BoxFuture<'static, Result<Variables>>;
 
 /// Reads the rules that a settings file has now. `None` if there is no such file.
 pub type ReadRules = Arc<dyn Fn(&Path) -> Result<Option<Policy>> + Send + Sync>;
+
+pub type ReadText = Arc<dyn Fn(&Path) -> Result<String> + Send + Sync>;
+pub type Publish = Arc<dyn Fn(SandboxAddress, Vec<(u16, u16)>) + Send + Sync>;
 
 /// The settings that belong to one call. Changing them is not drift.
 #[derive(Clone)]
@@ -33,6 +39,20 @@ pub struct Call {
     pub is_helper: bool,
     /// The snapshot of the task that a private sandbox starts from.
     pub from: Option<Name>,
+    /// The task that has that snapshot, if it is another.
+    pub from_task: Option<Name>,
+    /// For a sandbox that another one has started, that one's rules. They take the place of `rules` in a private one.
+    pub inherited_rules: Option<StoredRules>,
+    /// For a sidecar, the name of its main sandbox.
+    pub group: Option<String>,
+    /// The service that commands go to, if not the main one.
+    pub service: Option<String>,
+    /// For a harness's sample, which is to have the network and an engine's images by any means: the rules for its builds.
+    pub sample_build_rules: Option<RequestedRules>,
+    /// Reads a Dockerfile.
+    pub read_text: ReadText,
+    /// Has a process that outlives this one serve a sandbox's ports, each at a port of the loopback.
+    pub publish: Option<Publish>,
     /// The name of a private sandbox that has ended, whose git directories this one is to carry.
     pub git_left_by: Option<String>,
     pub pull: Pull,
@@ -85,6 +105,13 @@ impl Default for Call {
             to_remember: None,
             programs: Vec::new(),
             from: None,
+            from_task: None,
+            inherited_rules: None,
+            group: None,
+            service: None,
+            sample_build_rules: None,
+            read_text: Arc::new(|_| Ok(String::new())),
+            publish: None,
             git_left_by: None,
             pull: Pull::Never,
             cwd: None,

@@ -10,7 +10,7 @@ use sandbox_domain::ports::{Engine, Engines, Host, Repositories, SnapshotStores,
 use sandbox_domain::runtime::capabilities::RuntimeTraits;
 use sandbox_domain::runtime::selection;
 use sandbox_domain::settings::{Choices, Given, Runtime};
-use sandbox_domain::state::identity::Identity;
+use sandbox_domain::state::identity::{Identity, Name};
 use sandbox_domain::state::record::CreationMetadata;
 use sandbox_domain::{Error, ErrorKind};
 use sandbox_protocol::blocking::BlockingGuest;
@@ -77,11 +77,21 @@ impl Context {
         let call = Call {
             private: false,
             recreate: false,
+            service: None,
             to_remember: None,
             rules: RequestedRules::default(),
             ..self.call.clone()
         };
         Self { identity: self.identity_of(metadata), choices, call, relay: None, ..self.clone() }
+    }
+
+    /// This caller's context, with the same settings, for another task of its profile.
+    pub(crate) fn on_task(&self, task: &Name) -> Self {
+        Self {
+            identity: Identity { task: task.clone(), ..self.identity.clone() },
+            relay: None,
+            ..self.clone()
+        }
     }
 
     /// The runtimes to try for a new sandbox on this machine, in order.

@@ -4,18 +4,21 @@
 //! Start at [`Task`], which has a method for each use case, and then at [`Sandbox`], which [`Task::open`] returns.
 //!
 //! - `admin`: status, usage and listing, and acting on a sandbox by its id or on a whole profile.
+//! - `build`: getting an image from a Dockerfile.
 //! - `guest`: connecting to a guest, requests to it, and the relay.
 //! - `lifecycle`: opening, planning, creating, replacing, removing and reaping sandboxes.
 //! - `mounts`: checking the host paths that a sandbox mounts.
 //! - `network`: a task's rules, and its gate.
 //! - `repository`: protecting mounted repositories, and carrying git's state to and from a sandbox's own.
 //! - `runtime`: choosing an engine, and the timeouts of its calls.
+//! - `services`: the sidecars, networks and volumes of a task that has a Compose file.
 //! - `session`: commands, files, jobs and ports in an open sandbox.
 //! - `snapshot`: saving, rolling back, forking, and recovering when one of those is cut off.
 //! - `state`: a task's records, its lock and its pending notices.
 //! - `working_copy`: copying the user's directory in, and bringing its changes back.
 
 mod admin;
+mod build;
 mod call;
 mod context;
 mod guest;
@@ -26,6 +29,7 @@ mod network;
 mod ports;
 mod repository;
 mod runtime;
+mod services;
 mod session;
 mod snapshot;
 mod stack;

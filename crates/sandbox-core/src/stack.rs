@@ -6,3 +6,11 @@ use std::pin::Pin;
 pub fn boxed<F: Future>(make: impl FnOnce() -> F) -> Pin<Box<F>> {
     Box::pin(make())
 }
+
+/// Like [`boxed`], and hides the future's type. To prove a future `Send`, the compiler follows every one that it awaits, and it gives up,
+/// in the caller's crate, at a depth that one sandbox's opening inside another's exceeds.
+pub fn erased<'a, F: Future + Send + 'a>(
+    make: impl FnOnce() -> F,
+) -> Pin<Box<dyn Future<Output = F::Output> + Send + 'a>> {
+    Box::pin(make())
+}

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
+use sandbox_domain::build::Build;
 use sandbox_domain::lifecycle::reap::ReapPolicy;
 use sandbox_domain::lifecycle::remove::Removal;
 use sandbox_domain::network::stored_rules::StoredRules;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{Engine, Stream};
-use sandbox_domain::runtime::capabilities::Capabilities;
+use sandbox_domain::runtime::capabilities::{Capabilities, RuntimeTraits};
 use sandbox_domain::session::history::PastCommand;
-use sandbox_domain::settings::{Choices, Runtime};
+use sandbox_domain::settings::{Choices, Given, Runtime};
 use sandbox_domain::state::record::{CreationMetadata, Record};
 use sandbox_domain::{Error, Result};
 use tracing::Instrument;
@@ -18,6 +19,7 @@ use crate::admin::bulk::{self, Handled};
 use crate::admin::info::Info;
 use crate::admin::list::{self, Listing};
 use crate::admin::{by_id, status};
+use crate::build;
 use crate::context::Context;
 use crate::guest::relay::RelayLink;
 use crate::lifecycle::open::IfAbsent;
@@ -29,7 +31,7 @@ use crate::network::rule_store;
 use crate::ports::SandboxAddress;
 use crate::runtime::select;
 use crate::session::sandbox::Sandbox;
-use crate::session::{history, opening};
+use crate::session::{history, opening, publishing};
 use crate::snapshot::handle::Snapshots;
 use crate::stack::boxed;
 use crate::state::records;
@@ -54,7 +56,7 @@ impl Task {
 
     /// As `open`, but it syncs nothing, and leaves `setup` and `on_start` to the first command.
     pub async fn open_unprepared(self) -> Result<Sandbox> {
-        logged!(self.0, "open", boxed(|| opening::unprepared(self.0))).await
+        logged!(self.0, "open", boxed(|| opening::for_later(self.0))).await
     }
 
     /// Opens the task only if it has or had a sandbox. Otherwise it is `not_found`.
@@ -91,6 +93,21 @@ impl Task {
     /// Carries and deletes the git directories that any private sandbox has left, and gives the failures.
     pub async fn clear_leftovers(&self) -> Vec<Error> {
         reap::clear_leftovers(&self.0).await
+    }
+
+    /// Removes what the private services of callers that have died left on an engine. True if some may yet end.
+    pub async fn clear_services(&self) -> bool {
+        reap::clear_services(&self.0).await
+    }
+
+    /// Builds an image on the runtime that would run it, and gives it `names`. Returns that runtime, and the image's id.
+    pub async fn build(&self, wanted: &Build, names: &[String]) -> Result<(Runtime, String)> {
+        logged!(self.0, "build", boxed(|| build::by_itself(&self.0, wanted, names))).await
+    }
+
+    /// Serves ports of that very boot of that sandbox, each at a port of the loopback, until it ends.
+    pub async fn publish(&self, address: &SandboxAddress, ports: &[(u16, u16)]) -> Result<()> {
+        publishing::serve(&self.0, address, ports).await
     }
 
     /// Stops the task's sandbox. False if it has none.
@@ -157,13 +174,28 @@ impl Task {
         plan::preview(&self.0, choices, predecessor, runtime)
     }
 
+    /// Checks each Dockerfile that these settings need, as far as can be done with no engine. Gives its number of steps, if we would build it.
+    pub fn plan_builds(
+        &self,
+        given: &Given,
+        runtime: &RuntimeTraits,
+    ) -> Result<Vec<(Build, Option<usize>)>> {
+        build::preview(&self.0, given, runtime)
+    }
+
     pub async fn reach(&self, runtime: Runtime) -> Result<Arc<dyn Engine>> {
         select::reach(&self.0, runtime, &self.0.choices.given, None).await
     }
 
     /// Opens a stream to a running sandbox, for its gate. It never creates or wakes one.
     pub async fn connect_for_gate(&self, address: &SandboxAddress) -> Result<Stream> {
-        select::recorded_engine(&self.0, &address.record).await?.connect(&address.id).await
+        let engine = select::recorded_engine(&self.0, &address.record).await?;
+        if let Some(processes) = engine.processes()
+            && let Err(error) = processes.add_gate_interface(&address.id).await
+        {
+            tracing::info!(%error, "the gate listens on the sandbox's loopback");
+        }
+        engine.connect(&address.id).await
     }
 
     /// Connects a relay to that very boot of that sandbox. It never creates or wakes one.

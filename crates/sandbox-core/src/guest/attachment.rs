@@ -158,6 +158,10 @@ impl Attachment {
     }
 
     pub fn require_shell(&self) -> Result<()> {
+        // Its own program needs none, and a command that does is told so.
+        if self.record.metadata.is_sidecar() {
+            return Ok(());
+        }
         if self.has_shell {
             return Ok(());
         }

@@ -24,6 +24,7 @@ use crate::context::Context;
 use crate::guest::attachment::Attachment;
 use crate::mounts::binds::{self, PreparedMounts};
 use crate::mounts::paths;
+use crate::services;
 use crate::state::claim::Claim;
 
 /// A sandbox that has been created.
@@ -71,6 +72,7 @@ pub async fn new_sandbox(context: &Context, prepared: Prepared) -> Result<Option
 
     tracing::debug!(name = plan.name, root = ?plan.root, network = %plan.network, limits = ?plan.limits, mounts = plan.mounts.len(), "creating a sandbox");
     let files = |plan: &Plan| GuestFiles { program: program.clone(), boot: boot_file(plan) };
+    let _in_creation = services::make_shared(context, &*engine, &plan).await?;
     let mut created = engine.create(&plan, &files(&plan)).await;
     if let (Ok(Created::NoDiskLimit), Some(other)) = (&created, without_disk_limit) {
         plan = other;
@@ -201,6 +203,7 @@ fn boot_file(plan: &Plan) -> String {
     };
     let scratch = plan.mounts.iter().filter(|mount| mount.is_scratch());
     let idle_timeout = plan.settings.idle_timeout.limit();
+    let service = plan.settings.service();
     let boot = Boot {
         format: BOOT_FORMAT,
         incarnation: plan.metadata.incarnation.clone(),
@@ -214,6 +217,8 @@ fn boot_file(plan: &Plan) -> String {
         own_home: ours(HOME),
         own_workspace: ours(WORKSPACE).then(|| WORKSPACE.into()),
         own_tmp: plan.needs_tmp_on_disk(),
+        is_build_step: service.is_some_and(|service| service.is_build_step),
+        ulimits: service.map(|service| service.ulimits.clone()).unwrap_or_default(),
         scratch: scratch.map(|mount| mount.target.clone()).collect(),
         env: plan.base_env.clone(),
         image_layout: plan.settings.layout == LayoutKind::Image,

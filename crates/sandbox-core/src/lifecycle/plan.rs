@@ -172,12 +172,17 @@ pub async fn prepare(
     let mut plan = plan_for(&facts, &runtime)?;
     let is_missing = image.as_ref().is_err_and(|error| error.kind() == ErrorKind::ImageUnavailable);
     if let (Some(name), Some(_)) = (&given.image, engine.images())
-        && selection::must_pull(context.call.pull, is_missing, has_pulled)
+        && given.build().is_none()
+        && selection::must_pull(pull_of(context, given), is_missing, has_pulled)
     {
         let (image, platform) = (name.0.clone(), given.platform.clone());
         return Ok(Preparation::Pull(ImageToPull { engine, image, platform }));
     }
-    image?;
+    let is_gone =
+        |error: Error| error.with_hint("give `dockerfile` or `compose` again, to build it");
+    image.map_err(
+        |error| if is_missing && given.build().is_some() { is_gone(error) } else { error },
+    )?;
     if let (Some(image), Some(images)) = (&mut facts.image, engine.images())
         && plan.settings.layout == LayoutKind::Workspace
     {
@@ -190,6 +195,15 @@ pub async fn prepare(
     runtime.enforces.disk = false;
     let without_disk_limit = plan.limits.disk.map(|_| plan_for(&facts, &runtime)).transpose()?;
     Ok(Preparation::Ready(Box::new(Prepared { engine, plan, without_disk_limit, facts, program })))
+}
+
+/// When to pull: as the sandbox's service says, or else the call.
+fn pull_of(context: &Context, given: &Given) -> Pull {
+    given
+        .service()
+        .and_then(|service| service.pull)
+        .filter(|_| context.call.pull == Pull::Missing)
+        .unwrap_or(context.call.pull)
 }
 
 /// Resolves every host path that the plan depends on.
@@ -278,6 +292,7 @@ fn build(
         origin: facts.origin.as_ref(),
         kept_defaults: &facts.kept_defaults,
         git_left_by: call.git_left_by.as_deref(),
+        group: call.group.as_deref(),
         incarnation: &context.host.token(),
     };
     let mut plan = sandbox_domain::plan::plan(&spec, &facts.host, facts.image.as_ref(), runtime)?;

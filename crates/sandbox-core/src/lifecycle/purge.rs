@@ -11,6 +11,7 @@ use super::open::IfAbsent;
 use super::remove::{self, Removed};
 use crate::context::Context;
 use crate::runtime::select;
+use crate::services;
 use crate::session::sandbox::Sandbox;
 use crate::snapshot::store;
 use crate::stack::boxed;
@@ -38,6 +39,7 @@ async fn purge(context: &Context) -> Result<bool> {
         remove::purge_volumes(context, &lock, &*earlier).await?;
     }
     if let Some(last) = &last {
+        boxed(|| services::remove_shared(context, &*engine, &last.metadata, false)).await?;
         boxed(|| remove::remove_git_volumes(context, last)).await?;
     }
     let dir = context.task_dir();

@@ -3,6 +3,8 @@
 use sandbox_domain::lifecycle::reap::{ReapPolicy, ReapVerdict, origin};
 use sandbox_domain::mounts::directories::private_dir;
 use sandbox_domain::ports::Engine;
+use sandbox_domain::runtime::instance::State;
+use sandbox_domain::settings::units::TimeSpan;
 use sandbox_domain::state::record::ManagedSandbox;
 use sandbox_domain::{Error, Result};
 use serde::Serialize;
@@ -13,6 +15,7 @@ use crate::admin::info::Info;
 use crate::admin::list::{Inventory, inventory};
 use crate::context::Context;
 use crate::runtime::select;
+use crate::services;
 use crate::snapshot::gc;
 use crate::stack::boxed;
 use crate::state::lock::TaskLock;
@@ -59,6 +62,9 @@ pub async fn reap(context: &Context, policy: &ReapPolicy, dry_run: bool) -> Reap
         reaped.failures.extend(gc::sweep_stores(context, policy).await);
     }
     for engine in engines {
+        if !dry_run && let Err(error) = services::sweep_networks(context, &*engine).await {
+            reaped.failures.push(error);
+        }
         reap_volumes(context, &*engine, policy, dry_run, &mut reaped).await;
         if let Err(error) = gc::release_images(context, &*engine, dry_run, &mut reaped.images).await
         {
@@ -78,6 +84,27 @@ pub async fn clear_leftovers(context: &Context) -> Vec<Error> {
         failures.extend(boxed(|| delete_as_root(context, &name)).await.err());
     }
     failures
+}
+
+/// Removes the networks and volumes of private services that are gone. True if it is worth looking again in a moment.
+pub async fn clear_services(context: &Context) -> bool {
+    let policy =
+        ReapPolicy { profile: None, keep_stopped: TimeSpan(0), older_than: Some(TimeSpan(0)) };
+    let Inventory { engines, found, .. } = inventory(context, true).await;
+    let mut has_private = false;
+    // What fails here is left to the reaper.
+    for located in &found {
+        let metadata = &located.sandbox.metadata;
+        if metadata.private && metadata.group.is_some() {
+            has_private |= located.sandbox.instance.state != State::Stopped
+                || reap_one(context, located, &policy, false).await != Ok(true);
+        }
+    }
+    for engine in &engines {
+        let _ = services::sweep_networks(context, &**engine).await;
+        reap_volumes(context, &**engine, &policy, false, &mut Reaped::default()).await;
+    }
+    has_private
 }
 
 /// Deletes carried git directories that have files of another user, which takes a sandbox.
@@ -119,11 +146,22 @@ async fn reap_volumes(
         Err(error) => return reaped.failures.push(error),
     };
     for volume in orphans {
-        // Two runtimes may lead to one engine.
-        if reaped.volumes.contains(&volume.name)
-            || !origin(&volume, &identity).is_some_and(|metadata| policy.covers(&metadata))
-        {
+        let Some(metadata) = origin(&volume, &identity).filter(|metadata| policy.covers(metadata))
+        else {
             continue;
+        };
+        // Two runtimes may lead to one engine.
+        if reaped.volumes.contains(&volume.name) {
+            continue;
+        }
+        if let Some(group) =
+            metadata.group.as_ref().filter(|_| metadata.shared().1.contains(&volume.name))
+        {
+            // A task's own volumes go only with a purge. A private group that is over never comes back.
+            let lock = services::lock_if_over(context, engine, group).await.ok().flatten();
+            if lock.is_none() || !metadata.private {
+                continue;
+            }
         }
         match if dry_run { Ok(true) } else { volumes.remove_orphan(&volume.name).await } {
             Ok(true) => reaped.volumes.push(volume.name),

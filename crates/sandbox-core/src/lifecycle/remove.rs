@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::{BoxFuture, join_all};
 use sandbox_domain::Result;
 use sandbox_domain::lifecycle::reap::origin;
 use sandbox_domain::lifecycle::remove::Removal;
@@ -14,6 +15,7 @@ use crate::logging;
 use crate::mounts::paths;
 use crate::network::rule_store;
 use crate::runtime::select;
+use crate::services;
 use crate::snapshot::store::release_image;
 use crate::state::lock::TaskLock;
 use crate::state::locked_task::LockedTask;
@@ -55,7 +57,7 @@ pub async fn release_root(context: &Context, engine: &dyn Engine, metadata: &Cre
     }
 }
 
-/// Stops the task's long-lived sandbox. False if it has none.
+/// Stops the task's long-lived sandbox, and its sidecars. False if it has none.
 pub async fn stop_task(context: &Context) -> Result<bool> {
     let task = find::lock_task(context).await?;
     let mut any = false;
@@ -64,7 +66,23 @@ pub async fn stop_task(context: &Context) -> Result<bool> {
         task.engine.stop(&sandbox.instance.id).await?;
         any = true;
     }
+    if let Some(record) = &task.record {
+        let sidecars = services::sidecars(context, &record.metadata)?;
+        join_all(sidecars.iter().map(stop_sidecar))
+            .await
+            .into_iter()
+            .try_for_each(|stopped| stopped.map(drop))?;
+    }
     Ok(any)
+}
+
+/// It leads back to [`stop_task`], so its future needs a type that can be named.
+fn stop_sidecar(sidecar: &Context) -> BoxFuture<'_, Result<bool>> {
+    Box::pin(stop_task(sidecar))
+}
+
+pub fn remove_sidecar(sidecar: &Context) -> BoxFuture<'_, Result<()>> {
+    Box::pin(async { remove_task(sidecar, Removal::KeepDirectories).await.map(drop) })
 }
 
 /// Removes the sandboxes that `removal` covers, and the task's records and rules. Its durable directories stay.
@@ -89,13 +107,22 @@ pub async fn remove_task(context: &Context, removal: Removal) -> Result<Removed>
     if !any && let Some(processes) = engine.processes() {
         any = processes.remove_unlisted(&context.identity.name()).await?;
     }
+    if let Some(last) = &last {
+        let sidecars = services::sidecars(context, &last.metadata)?;
+        join_all(sidecars.iter().map(remove_sidecar)).await.into_iter().collect::<Result<()>>()?;
+        services::remove_shared(context, &*engine, &last.metadata, true).await?;
+    }
     if last.as_ref().is_some_and(|last| !last.metadata.effective().persistent) {
         delete_baseline(context).await?;
     }
     // It may have snapshots, though it had no durable directories.
     let dir = context.task_dir();
     let has_dir = context.host.identify(&dir)?.is_some();
-    let last = last.filter(|last| has_dir || last.metadata.effective().persistent);
+    let has_volumes =
+        |metadata: &CreationMetadata| !metadata.is_sidecar() && !metadata.shared().1.is_empty();
+    let last = last.filter(|last| {
+        has_dir || last.metadata.effective().persistent || has_volumes(&last.metadata)
+    });
     if last.is_some() {
         records::save_tombstone(context, &lock, last.as_ref()).await?;
     }

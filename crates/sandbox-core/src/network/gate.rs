@@ -38,6 +38,9 @@ pub fn min_guest_version(policy: &Policy) -> u32 {
 
 /// The rules for a new task or a private sandbox that starts from this task: its own, under this call's.
 pub async fn rules_for_fork(context: &Context) -> Result<Option<StoredRules>> {
+    if context.call.inherited_rules.is_some() {
+        return Ok(context.call.inherited_rules.clone());
+    }
     let has_sandbox = records::load_local(context).await?.is_some();
     Ok(match rule_store::load_local(context).await?.filter(|_| has_sandbox) {
         Some(rules) => Some(rule_store::prune(context, rules)?.adapted_to(&context.call.rules)),
@@ -165,7 +168,8 @@ pub async fn configure(
     attachment: &Attachment,
     mut config: GateConfig,
 ) -> Result<GateReport> {
-    let Some(gates) = &context.gates else { return Ok(GateReport::default()) };
+    let gates = context.gates.as_ref().filter(|_| !attachment.record.metadata.is_isolated());
+    let Some(gates) = gates else { return Ok(GateReport::default()) };
     let address = attachment.address();
     if let Some(report) = gates.configure(context, &address, &config).await? {
         return Ok(report);

@@ -1,5 +1,6 @@
 //! The public handle to a task's network: listing, changing and checking its rules, and reading its log.
 
+use futures_util::future::BoxFuture;
 use sandbox_domain::mounts::directories::gate_dir;
 use sandbox_domain::network::approvals::{Approvals, pending};
 use sandbox_domain::network::gate_config::ProxySettings;
@@ -9,7 +10,7 @@ use sandbox_domain::network::removal;
 use sandbox_domain::network::requested_rules::RequestedRules;
 use sandbox_domain::network::stored_rules::{self, StoredRules};
 use sandbox_domain::runtime::instance::State;
-use sandbox_domain::state::record::Record;
+use sandbox_domain::state::record::{CreationMetadata, Record};
 use sandbox_domain::{Error, Notice, NoticeKind, Result, settings};
 
 use super::check::Target;
@@ -19,6 +20,7 @@ use crate::context::Context;
 use crate::lifecycle::find;
 use crate::lifecycle::open::{IfAbsent, Opening};
 use crate::logging::logged;
+use crate::services;
 use crate::stack::boxed;
 use crate::state::lock::TaskLock;
 use crate::state::records;
@@ -37,6 +39,8 @@ enum ChangeKind {
     Remove,
     /// The call is about another task, so its secrets and its proxy are not for this one.
     OfAnotherTask,
+    /// They follow those of its main sandbox.
+    OfASidecar,
 }
 
 impl std::fmt::Debug for Network {
@@ -216,7 +220,7 @@ impl Network {
         &self,
         kind: ChangeKind,
         requested: &RequestedRules,
-        change: impl Fn(StoredRules) -> Result<StoredRules>,
+        change: impl Fn(StoredRules) -> Result<StoredRules> + Send,
     ) -> Result<Vec<Notice>> {
         let given = requested.over(&Policy::default());
         // No drift in other settings may keep a rule from being taken away.
@@ -265,7 +269,40 @@ impl Network {
         let report =
             report.map_err(|error| error.within("the rules are stored, but not yet in force"));
         notices.extend(report.map_err(Error::after_a_change)?.notices());
+        self.share_with_sidecars(&attachment.record.metadata)
+            .await
+            .map_err(Error::after_a_change)?;
         records::update_state(context, |state| state.take_unseen());
         Ok(context.call.word(notices))
+    }
+
+    /// Gives the task's rules to each sidecar of `main` that has other ones, and may have any.
+    pub(crate) fn share_with_sidecars<'a>(
+        &'a self,
+        main: &'a CreationMetadata,
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let sidecars = services::sidecars(&self.0, main)?;
+            if sidecars.is_empty() {
+                return Ok(());
+            }
+            let rules = rule_store::load_local(&self.0).await?.unwrap_or_default();
+            for sidecar in sidecars.into_iter().map(Self) {
+                let is_offline = sidecar.0.choices.given.clone().filled().for_own_service().network
+                    == settings::Network::Off;
+                if is_offline
+                    && rule_store::load_local(&sidecar.0).await?.unwrap_or_default().current
+                        != rules.current
+                {
+                    let nothing_new = RequestedRules::default();
+                    sidecar
+                        .change(ChangeKind::OfASidecar, &nothing_new, |own| {
+                            Ok(own.following(&rules))
+                        })
+                        .await?;
+                }
+            }
+            Ok(())
+        })
     }
 }

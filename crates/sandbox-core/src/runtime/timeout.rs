@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
+use sandbox_domain::compose::topology::Membership;
 use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{
-    Engine, GuestFiles, ImageCopy, Images, OnProgress, Processes, Records, Roots, StartOptions,
-    Stream, Volumes,
+    Addresses, Builder, Engine, GuestFiles, ImageCopy, Images, Member, Networks, OnProgress,
+    Processes, Records, Roots, StartOptions, Stream, Volumes,
 };
 use sandbox_domain::runtime::capabilities::{
     Capabilities, EngineAddress, ImageFacts, RawFlags, RuntimeTraits,
@@ -160,6 +161,15 @@ impl Engine for TimedEngine {
         self.0.records().and(Some(self))
     }
 
+    fn networks(&self) -> Option<&dyn Networks> {
+        self.0.networks().and(Some(self))
+    }
+
+    /// Not timed, since a step takes as long as it takes.
+    fn builder(&self) -> Option<Builder<'_>> {
+        self.0.builder()
+    }
+
     /// Not timed, since these calls wait on no daemon and have deadlines of their own.
     fn processes(&self) -> Option<&dyn Processes> {
         self.0.processes()
@@ -188,6 +198,26 @@ impl Images for TimedEngine {
 
     async fn copy(&self, copy: &ImageCopy<'_>, progress: OnProgress) -> Result<()> {
         timed("copy image files", part(self.0.images())?.copy(copy, progress)).await
+    }
+}
+
+#[async_trait]
+impl Networks for TimedEngine {
+    async fn create(&self, network: &Membership, labels: &Labels) -> Result<()> {
+        within(WRITE_TIMEOUT, "network create", part(self.0.networks())?.create(network, labels))
+            .await
+    }
+
+    async fn join(&self, members: &[Member]) -> Result<Vec<Addresses>> {
+        within(2 * WRITE_TIMEOUT, "network connect", part(self.0.networks())?.join(members)).await
+    }
+
+    async fn list(&self, labels: &Labels) -> Result<Vec<(String, Labels)>> {
+        within(READ_TIMEOUT, "network ls", part(self.0.networks())?.list(labels)).await
+    }
+
+    async fn remove(&self, name: &str) -> Result<()> {
+        within(WRITE_TIMEOUT, "network rm", part(self.0.networks())?.remove(name)).await
     }
 }
 
@@ -232,6 +262,10 @@ impl Roots for TimedEngine {
 impl Volumes for TimedEngine {
     async fn exists(&self, volume: &MountSource) -> Result<bool> {
         within(READ_TIMEOUT, "inspect volume", part(self.0.volumes())?.exists(volume)).await
+    }
+
+    async fn create(&self, name: &str, labels: &Labels) -> Result<()> {
+        within(WRITE_TIMEOUT, "volume create", part(self.0.volumes())?.create(name, labels)).await
     }
 
     async fn purge(&self, task: &str) -> Result<()> {

@@ -1,5 +1,6 @@
 //! What to run, and how.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -34,6 +35,9 @@ pub struct Command {
     pub(crate) programs: BTreeMap<String, PathBuf>,
     piped: bool,
     fresh: bool,
+    direct: bool,
+    one_stream: bool,
+    pub(crate) reports_pid: bool,
     on_terminal: bool,
     timeout: Option<Duration>,
     workdir: Option<String>,
@@ -56,6 +60,9 @@ impl Command {
             programs: BTreeMap::new(),
             piped: false,
             fresh: false,
+            direct: false,
+            one_stream: false,
+            reports_pid: false,
             on_terminal: false,
             timeout: None,
             workdir: None,
@@ -86,6 +93,35 @@ impl Command {
             _ => check_script(length - 1, &script).err(),
         };
         Self { script, error, ..Self::shell("") }
+    }
+
+    /// A program and its arguments, run as `docker exec` runs them: with no shell, no profile and no session, and with the image's own variables.
+    pub fn program(words: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        let words: Vec<_> = words.into_iter().collect();
+        let checked = Self::words(&words);
+        let ended = words
+            .iter()
+            .filter(|_| checked.error.is_none())
+            .flat_map(|word| word.as_ref().iter().chain(&[0]));
+        Self { script: ended.copied().collect(), direct: true, ..checked }
+    }
+
+    /// Sends the stderr of a [`program`](Self::program) to its stdout, so that the order of the two is kept.
+    #[doc(hidden)]
+    pub fn one_stream(self) -> Self {
+        Self { one_stream: true, ..self }
+    }
+
+    /// Makes [`Sandbox::spawn`](crate::Sandbox::spawn) wait until the command has a process, for [`Control::pid`](crate::Control::pid) and [`Control::signal`](crate::Control::signal).
+    pub fn with_pid(self) -> Self {
+        Self { reports_pid: true, ..self }
+    }
+
+    /// Its script, or its words with spaces between them.
+    pub(crate) fn text(&self) -> Cow<'_, [u8]> {
+        let spaced =
+            |words: &[u8]| words.iter().map(|byte| if *byte == 0 { b' ' } else { *byte }).collect();
+        self.script.strip_suffix(b"\0").map_or(Cow::Borrowed(&self.script), spaced)
     }
 
     /// Runs it in this directory, which does not carry over. A relative one starts at the session's.
@@ -169,12 +205,18 @@ impl Command {
 
     pub(crate) fn session_id(&self) -> SessionId {
         // A fresh command must not use up what a session has yet to hear. No session has an empty name.
-        SessionId::new(self.user.as_deref(), if self.fresh { "" } else { self.session.as_str() })
+        SessionId::new(
+            self.user.as_deref(),
+            if self.fresh || self.direct { "" } else { self.session.as_str() },
+        )
     }
 
     /// Builds the guest's request, with the call's defaults and the current values of its forwarded variables.
     pub(crate) async fn request(&self, call: &Call, mode: Mode) -> Result<Exec> {
         self.check()?;
+        if self.direct && (self.on_terminal || matches!(mode, Mode::Terminal { .. })) {
+            return Err(Error::invalid("a terminal needs a shell", "use `Command::words`"));
+        }
         let timeout = match (self.timeout, mode) {
             (_, Mode::Terminal { .. }) if !self.on_terminal => None,
             (None, Mode::Terminal { .. } | Mode::Job) => None,
@@ -204,7 +246,10 @@ impl Command {
             env: exposed(&call.env),
             overrides: exposed(&overrides),
             forwarded,
-            fresh: self.fresh,
+            fresh: self.fresh && !self.direct,
+            direct: self.direct,
+            one_stream: self.one_stream,
+            reports_pid: self.reports_pid && mode == Mode::Foreground,
             on_terminal: self.on_terminal && mode != Mode::Foreground,
             programs: self.programs.clone(),
             ..Exec::default()
@@ -215,7 +260,7 @@ impl Command {
 impl std::fmt::Debug for Command {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Command")
-            .field("script", &String::from_utf8_lossy(&self.script))
+            .field("script", &String::from_utf8_lossy(&self.text()))
             .finish_non_exhaustive()
     }
 }

@@ -101,6 +101,9 @@ impl Sandbox {
             cwd.push_str(attachment.record.metadata.start_dir());
         }
         if let Request::Exec(exec) = &mut request {
+            if let Some(service) = attachment.record.metadata.choices.given.service() {
+                exec.env.0.splice(..0, service.environment.clone());
+            }
             self.sync_gate(attachment, exec).await?;
             let repositories = &attachment.record.metadata.repositories;
             exec.git_dirs =
@@ -246,11 +249,14 @@ impl Exchange {
 }
 
 fn may_change(request: &Request) -> bool {
-    use FileAction::{Remove, Replace, Unpack, Write};
+    use FileAction::{Mkdir, Remove, Rename, Replace, Unpack, Write};
     match request {
         Request::UnlessFrozen { request } => may_change(request),
         Request::File { action, .. } => {
-            matches!(action, Write | Replace { .. } | Unpack | Remove { .. })
+            matches!(
+                action,
+                Write | Replace { .. } | Unpack | Remove { .. } | Mkdir | Rename { .. }
+            )
         }
         Request::Exec(_) | Request::JobInput { .. } | Request::JobAttach { .. } => true,
         Request::JobWait { .. } | Request::JobKill { .. } => true,

@@ -146,6 +146,29 @@ impl Files {
         Ok(entries)
     }
 
+    /// Whether anything is at `path`, even a link that leads nowhere.
+    pub async fn exists(&self, path: &str) -> Result<bool> {
+        match self.stat(path).await {
+            Err(error) if error.kind() == ErrorKind::NotFound && self.stat("/").await.is_ok() => {
+                Ok(false)
+            }
+            Err(error) if is_below_a_file(&error) => Ok(false),
+            found => found.map(|_| true),
+        }
+    }
+
+    /// Makes a directory, and those above it, unless it is there.
+    pub async fn mkdir(&self, path: &str) -> Result<()> {
+        self.fetch(path, FileAction::Mkdir).await.map(drop)
+    }
+
+    /// Gives a file or a directory another name on the same file system, in one step. A file that has that name is replaced.
+    pub async fn rename(&self, from: &str, to: &str) -> Result<()> {
+        self.fetch(from, FileAction::Rename { to: check_text("the new path", to.into())? })
+            .await
+            .map(drop)
+    }
+
     /// Removes a file, a link or an empty directory.
     pub async fn remove(&self, path: &str) -> Result<()> {
         self.fetch(path, FileAction::Remove { recursive: false }).await.map(drop)
@@ -240,4 +263,9 @@ impl Files {
 fn unreadable(path: &str) -> Error {
     let message = format!("the guest's description of {path} cannot be read");
     Error::new(ErrorKind::EngineUnavailable, message, "{stop} restarts the sandbox")
+}
+
+fn is_below_a_file(error: &Error) -> bool {
+    let cause = std::error::Error::source(error).and_then(|it| it.downcast_ref::<std::io::Error>());
+    cause.is_some_and(|cause| cause.kind() == std::io::ErrorKind::NotADirectory)
 }

@@ -92,7 +92,7 @@ impl Sandbox {
         let exec = self.request_for(&command, Mode::Job).await?;
         let mut exchange = self.exchange(Request::Exec(exec.clone()), &command.script).await?;
         let job = exchange.job(Some(STALL_TIMEOUT)).await?;
-        history::begin(&exchange, &exec, &command.script, Some(&job)).await;
+        history::begin(&exchange, &exec, &command.text(), Some(&job)).await;
         self.notice_queue().add_job_session(command.session_id());
         Ok(Job::new(job))
     }
@@ -176,6 +176,13 @@ impl Sandbox {
         let finished = job.finished.ok_or_else(|| lost_job(id))?;
         let metadata = &exchange.attachment.record.metadata;
         Ok(Output::new(&self.context().call, finished, metadata, self.take_notices()))
+    }
+
+    /// Kills every process that commands and jobs have started or left, so that none can touch what a grader reads.
+    /// Only the image's own entrypoint, and what that has started, goes on.
+    pub async fn kill_processes(&self) -> Result<()> {
+        let mut exchange = self.exchange(Request::KillProcesses, &[]).await?;
+        expect_reply!(exchange, Reply::Done => ())
     }
 
     /// Ends a job and all its processes, also those that a finished one left in the background.

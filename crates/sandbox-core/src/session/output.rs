@@ -241,6 +241,7 @@ fn notice(finding: Finding, metadata: &CreationMetadata, cwd: &str) -> Option<No
                 format!("{path} is full; it is in memory, and its size follows from {limit}"),
             )
         }
+        Finding::NoPrivileges => return Some(sandbox_domain::plan::hardening::sudo_notice()),
         Finding::Skipped { what } => (NoticeKind::StateLost, format!("left out {what}")),
         Finding::ImageSkipped { what } => (NoticeKind::ImageIgnored, format!("left out {what}")),
         Finding::PortSkipped { what } => (NoticeKind::GateDegraded, format!("left out {what}")),

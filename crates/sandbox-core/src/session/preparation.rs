@@ -1,4 +1,4 @@
-//! Running a task's `setup` and starting its `on_start`, before anything else runs in a boot.
+//! Starting a task's services, running its `setup` and starting its `on_start`, before anything else runs in a boot.
 
 use futures_util::future::BoxFuture;
 use sandbox_domain::session::preparation::{self, SETUP_TIMEOUT};
@@ -11,6 +11,7 @@ use super::output::Outcome;
 use super::reconnect::Precondition;
 use super::sandbox::Sandbox;
 use crate::guest::attachment::Attachment;
+use crate::stack::boxed;
 use crate::state::records;
 
 /// How much of what a failed `setup` printed is in the error.
@@ -78,6 +79,10 @@ impl Sandbox {
         else {
             return Err(turn.unexpected().await);
         };
+        // A replacement may have been meant for a sidecar alone.
+        if needs_start || self.context().call.recreate {
+            boxed(|| self.start_services(&attachment)).await?;
+        }
         // Should a message be lost with the link, the next command finds that out.
         if needs_setup && !setup.is_empty() {
             if if_not_set_up == IfNotSetUp::LeaveIt {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sandbox_domain::state::task_state::SessionId;
 use sandbox_domain::{Error, ErrorKind, Result};
-use sandbox_protocol::{Ending, Input, LinkError, Mode, Packet, Reply, Request, Sender};
+use sandbox_protocol::{Ending, Input, Link, LinkError, Mode, Packet, Reply, Request, Sender};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -15,7 +15,8 @@ use super::exchange::Exchange;
 use super::history;
 use super::output::{Collector, Output};
 use super::sandbox::Sandbox;
-use crate::guest::errors::lost_job;
+use crate::guest::errors::{guest_error, lost, lost_job};
+use crate::guest::request::ask;
 use crate::repository::watch::after_command;
 use crate::stack::boxed;
 
@@ -45,7 +46,7 @@ pub struct Process {
     grace_left: Duration,
     output_left: usize,
     max_output: usize,
-    /// The packet that ends it, while git's state is being carried.
+    /// A packet that was read and not yet acted on, such as the one that ends it while git's state is being carried.
     last_packet: Option<Packet>,
     result: Option<Result<Output>>,
     /// Its id in the history and when it began, until its end is there too.
@@ -59,6 +60,8 @@ pub struct Process {
 pub struct Control {
     sender: Sender,
     cancelled: Arc<watch::Sender<bool>>,
+    /// Its pid, and the link on which to signal it.
+    process: Option<(u32, Link)>,
 }
 
 impl Sandbox {
@@ -80,7 +83,7 @@ impl Sandbox {
             (exec.timeout_ms.map(Duration::from_millis), command.session_id());
         let request = Request::Exec(exec.clone());
         let exchange = self.exchange(request, &command.script).await?;
-        let in_history = history::begin(&exchange, &exec, &command.script, None).await;
+        let in_history = history::begin(&exchange, &exec, &command.text(), None).await;
         let mut process = Process::new(exchange, session_id);
         if let Some(input) = command.input {
             let (control, feeding) = (process.control(), CancellationToken::new());
@@ -94,6 +97,11 @@ impl Sandbox {
         process.due = timeout.map(|timeout| Instant::now() + timeout);
         process.max_output = command.max_output;
         process.in_history = in_history.map(|id| (id, Instant::now()));
+        if exec.reports_pid
+            && process.exchange.attachment.guest_version >= Request::KillProcesses.min_version()
+        {
+            process.await_pid().await;
+        }
         Ok(process)
     }
 }
@@ -103,7 +111,7 @@ impl Process {
     pub(super) fn new(exchange: Exchange, session_id: SessionId) -> Self {
         let cancelled = Arc::new(watch::Sender::new(false));
         Self {
-            control: Control { sender: exchange.sender.clone(), cancelled },
+            control: Control { sender: exchange.sender.clone(), cancelled, process: None },
             exchange,
             session_id,
             due: None,
@@ -114,6 +122,17 @@ impl Process {
             result: None,
             in_history: None,
             feeding: None,
+        }
+    }
+
+    /// Reads the guest's first answer. Any but the pid is left for the first event.
+    async fn await_pid(&mut self) {
+        let Ok(packet) = self.receive().await else { return };
+        match packet.message() {
+            Ok(Reply::Spawned { pid }) => {
+                self.control.process = Some((pid, self.exchange.attachment.link.clone()))
+            }
+            _ => self.last_packet = Some(packet),
         }
     }
 
@@ -253,6 +272,27 @@ impl Control {
     /// Writes to the command's stdin, waiting while it does not read. It fails once the command is over.
     pub async fn write(&self, bytes: &[u8]) -> Result<()> {
         self.sender.data(bytes).await.map_err(|_| ended())
+    }
+
+    /// The id of its process in the sandbox. `None` without [`Command::with_pid`], and if it could not start.
+    pub fn pid(&self) -> Option<u32> {
+        self.process.as_ref().map(|(pid, _)| *pid)
+    }
+
+    /// Sends a signal, by its number on Linux. A lone program gets it itself, and a longer script's whole process group does.
+    /// It is no error if the command is over.
+    pub async fn signal(&self, signal: u8) -> Result<()> {
+        let no_pid = || {
+            Error::invalid(
+                "the command has no known process",
+                "start it `with_pid`, and check its result",
+            )
+        };
+        let (pid, link) = self.process.as_ref().ok_or_else(no_pid)?;
+        match ask(link, &Request::Signal { pid: *pid, signal }).await.map_err(lost)? {
+            Reply::Failed(failure) => Err(guest_error(failure)),
+            _ => Ok(()),
+        }
     }
 
     /// Ends the command's input.

@@ -120,6 +120,7 @@ impl Sandbox {
     async fn reopen(&self, opening: Opening<'_>) -> Result<Arc<Attachment>> {
         let (attachment, notices) = boxed(|| opening.run()).await?;
         self.notice_queue().after_opening(self.context(), notices);
+        self.0.name.send_replace(attachment.record.metadata.name.clone());
         Ok(Arc::new(attachment))
     }
 

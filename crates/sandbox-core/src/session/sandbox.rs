@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use futures_util::future::{BoxFuture, join_all};
 use sandbox_domain::lifecycle::remove::Removal;
 use sandbox_domain::network::policy::Policy;
 use sandbox_domain::network::stored_rules::StoredRules;
@@ -24,8 +25,10 @@ use crate::lifecycle::leftovers;
 use crate::lifecycle::open::{IfAbsent, Opening};
 use crate::lifecycle::remove::{self, release_root, stop_and_remove};
 use crate::lifecycle::start::discard;
+use crate::network::handle::Network;
 use crate::network::{gate, rule_store};
 use crate::repository::carry;
+use crate::services;
 use crate::stack::boxed;
 use crate::state::records;
 use crate::working_copy::provide::provide_copy;
@@ -48,12 +51,20 @@ pub(super) struct Shared {
     context: Context,
     pub attachment: tokio::sync::Mutex<Arc<Attachment>>,
     /// A private sandbox's rules for the network. A task's are stored.
-    own_rules: Option<StoredRules>,
+    pub own_rules: Option<StoredRules>,
     /// Whether this is another handle's private sandbox, which this one neither reopens nor removes.
     pub is_borrowed: bool,
+    /// Whether its link is that handle's too, and so stays open when this one is closed.
+    shares_link: bool,
     pub closed: CancellationToken,
+    /// The name of the sandbox that it had last. A private one that is made again gets another.
+    pub name: watch::Sender<String>,
     /// The boot that is known to have had its `setup` and `on_start`.
     pub prepared_boot: watch::Sender<String>,
+    /// The handles of a private sandbox's sidecars, which end with it.
+    pub sidecars: Mutex<Vec<Sandbox>>,
+    /// What serves the `ports` of its services from this process, each with the name of its lock. Dropping one ends it.
+    pub published: Mutex<Vec<(String, Box<dyn Send>)>>,
     notice_queue: Mutex<NoticeQueue>,
     /// Each copy's thread holds it for reading.
     copies: Arc<RwLock<()>>,
@@ -63,11 +74,15 @@ impl Shared {
     fn new(context: Context, attachment: Attachment) -> Self {
         Self {
             context,
+            name: watch::Sender::new(attachment.record.metadata.name.clone()),
             attachment: Arc::new(attachment).into(),
             own_rules: None,
             is_borrowed: false,
+            shares_link: false,
             closed: CancellationToken::new(),
             prepared_boot: watch::Sender::default(),
+            sidecars: Mutex::default(),
+            published: Mutex::default(),
             notice_queue: Mutex::default(),
             copies: Arc::default(),
         }
@@ -95,6 +110,9 @@ impl Sandbox {
             1
         };
         let own_rules = match (context.call.private, &context.call.from) {
+            (true, _) if call.inherited_rules.is_some() || call.from_task.is_some() => {
+                call.inherited_rules.clone()
+            }
             (true, Some(_)) => gate::rules_for_fork(&context).await?,
             (true, None) => rule_store::initial(&context),
             (false, _) => None,
@@ -176,7 +194,21 @@ impl Sandbox {
         context.call.private = true;
         let outcome = connect(engine, &sandbox.instance.id, &sandbox.metadata, false).await?;
         let ConnectOutcome::Connected(attachment) = outcome else { return Err(private_is_gone()) };
-        Ok(Self(Arc::new(Shared { is_borrowed: true, ..Shared::new(context, *attachment) })))
+        Ok(Self::borrowing(context, *attachment, false))
+    }
+
+    /// A handle to one boot of a sandbox, which it neither reopens nor removes.
+    pub(crate) fn borrowing(context: Context, attachment: Attachment, shares_link: bool) -> Self {
+        Self(Arc::new(Shared {
+            is_borrowed: true,
+            shares_link,
+            ..Shared::new(context, attachment)
+        }))
+    }
+
+    /// The name by which another process finds it, also if it is private.
+    pub fn id(&self) -> String {
+        self.0.name.borrow().clone()
     }
 
     /// Takes the notices that no command's [`Output`](crate::Output) has carried yet.
@@ -200,6 +232,13 @@ impl Sandbox {
         self.current().await.memory().claim.is_some()
     }
 
+    /// Whether it is private and has networks or volumes on an engine, which must be removed should this process die.
+    #[doc(hidden)]
+    pub async fn has_private_services(&self) -> bool {
+        let attachment = self.current().await;
+        self.is_private() && attachment.record.metadata.shared() != Default::default()
+    }
+
     /// Whether it ends when it is closed, as with `open_private` or with the `reuse` setting off.
     pub fn is_private(&self) -> bool {
         self.context().call.private
@@ -220,19 +259,42 @@ impl Sandbox {
                 self.notice_queue().add(notices);
             }
         }
-        attachment.link.close();
+        if !self.0.shares_link {
+            attachment.link.close();
+        }
+        self.0.published.lock().unwrap_or_else(PoisonError::into_inner).clear();
         // A copy that takes longer leaves at most a temporary file.
         let _ = timeout(CLEANUP_TIMEOUT, self.0.copies.write()).await;
         if let Some(engine) =
             attachment.engine.as_ref().filter(|_| self.is_private() && !self.0.is_borrowed)
         {
-            stop_and_remove(&**engine, &attachment.id).await?;
+            let (own, sidecars) =
+                tokio::join!(stop_and_remove(&**engine, &attachment.id), self.close_sidecars());
+            own.and(sidecars)?;
+            boxed(|| {
+                services::remove_shared(
+                    self.context(),
+                    &**engine,
+                    &attachment.record.metadata,
+                    false,
+                )
+            })
+            .await?;
             release_root(self.context(), &**engine, &attachment.record.metadata).await;
             let releasing = boxed(|| leftovers::release(self.context(), &attachment, is_carried));
             let notices = timeout(CARRY_TIMEOUT, releasing).await.unwrap_or_default();
             self.notice_queue().add_once(notices);
         }
         Ok(())
+    }
+
+    /// It leads back to [`close`](Self::close), so its future needs a type that can be named.
+    pub(super) fn close_sidecars(&self) -> BoxFuture<'static, Result<()>> {
+        let sidecars =
+            std::mem::take(&mut *self.0.sidecars.lock().unwrap_or_else(PoisonError::into_inner));
+        Box::pin(
+            async move { join_all(sidecars.iter().map(Self::close)).await.into_iter().collect() },
+        )
     }
 
     /// Closes, and removes even a long-lived sandbox, whoever else uses it. Its settings are forgotten; its durable directories stay.
@@ -283,6 +345,12 @@ impl Sandbox {
             boxed(|| gate::current_rules(self.context(), attachment, &mut notices)).await?
         };
         let Some(rules) = stored.as_ref().or(self.0.own_rules.as_ref()) else { return Ok(()) };
+        // A line may have been deleted from their settings file.
+        if rules.has_outside_source() {
+            Network::new(self.context().clone())
+                .share_with_sidecars(&attachment.record.metadata)
+                .await?;
+        }
         for variables in [&mut exec.env, &mut exec.overrides] {
             variables.0.retain(|(name, _)| rules.current.passes_variable(name));
         }

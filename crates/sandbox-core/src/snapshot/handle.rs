@@ -123,19 +123,8 @@ impl Snapshots {
     async fn save_snapshot(&self, name: &str) -> Result<Snapshot> {
         let name = snapshot_name(name)?;
         store::catalogue(&self.context)?.check_free(&name, self.force)?;
-        let mut session = SnapshotSession::open(&self.context, IfAbsent::CreateIfRecorded).await?;
-        let save = async {
-            let mut catalogue = session.store.catalogue()?;
-            catalogue.check_free(&name, self.force)?;
-            let saved = session.take_snapshot(name).await?;
-            catalogue.add(saved.clone());
-            session.store.publish(&catalogue).map(|()| saved)
-        };
-        let saved = Box::pin(save).await;
-        let mut notices = session.close().await;
-        let saved = saved?;
-        notices.extend(contents::left_out(&saved.record.metadata));
-        Ok(Snapshot::new(&saved, self.context.call.word(notices)))
+        let session = SnapshotSession::open(&self.context, IfAbsent::CreateIfRecorded).await?;
+        boxed(|| session.save_as(name, self.force)).await
     }
 
     async fn remove_snapshot(&self, name: &str) -> Result<()> {
@@ -209,13 +198,14 @@ impl Snapshots {
         let record = records::load_local(context).await?.ok_or_else(|| context.not_found())?;
         restore::for_fork(&context.choices, &record.metadata.choices, false)?;
         let existing = context.with_choices(&record.metadata.choices);
-        let mut session = SnapshotSession::open(&existing, IfAbsent::CreateIfRecorded).await?;
-        let fork = async {
+        let mut session =
+            boxed(|| SnapshotSession::open(&existing, IfAbsent::CreateIfRecorded)).await?;
+        let fork = || async {
             let saved = session.take_snapshot(name_of("", "the present")?).await?;
             let restore = Restore::for_fork(context, session.store.clone(), saved).await?;
             Ok::<_, Error>(self.fork_all(&restore, tasks).await)
         };
-        let forks = Box::pin(fork).await;
+        let forks = boxed(fork).await;
         let notices = session.close().await;
         let mut forks = forks?;
         forks.iter_mut().for_each(|fork| fork.notices.extend(context.call.word(notices.clone())));

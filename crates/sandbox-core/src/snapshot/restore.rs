@@ -58,7 +58,11 @@ impl Restore {
         store: Arc<Store>,
         saved: SavedSnapshot,
     ) -> Result<Self> {
-        let record = records::load_local(context).await?.unwrap_or_else(|| saved.record.clone());
+        let is_of_the_task = saved.record.metadata.name == context.identity.name();
+        let record = records::load_local(context)
+            .await?
+            .filter(|_| is_of_the_task)
+            .unwrap_or_else(|| saved.record.clone());
         let choices =
             restore::for_fork(&context.choices, &record.metadata.choices, context.call.private)?;
         restore::check_settings(&saved, &choices)?;
@@ -102,8 +106,10 @@ impl Restore {
 
     /// As `for_fork`, from the snapshot of this name.
     pub async fn for_fork_from(context: &Context, name: &Name) -> Result<Self> {
-        store::catalogue(context)?.named(name)?;
-        let store = store::lock(context, Access::Read).await?;
+        let source =
+            &context.on_task(context.call.from_task.as_ref().unwrap_or(&context.identity.task));
+        store::catalogue(source)?.named(name)?;
+        let store = store::lock(source, Access::Read).await?;
         let saved = store.catalogue()?.named(name)?.clone();
         Self::for_fork(context, store, saved).await
     }

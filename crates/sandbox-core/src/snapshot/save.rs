@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use sandbox_domain::lifecycle::open;
 use sandbox_domain::ports::{Access, Deferred, Engine};
 use sandbox_domain::snapshot::catalogue::{PendingChange, SavedSnapshot, before_rollback};
 use sandbox_domain::snapshot::origin::{OriginEvent, Undo};
@@ -11,6 +12,7 @@ use sandbox_domain::{ErrorKind, Notice, Result};
 use sandbox_protocol::VERSION;
 
 use super::restore::{Restore, concurrent_change};
+use super::results::Snapshot;
 use super::store::{self, Store};
 use crate::context::Context;
 use crate::guest::attachment::Attachment;
@@ -59,12 +61,47 @@ impl<'a> SnapshotSession<'a> {
         }
         attachment.log_identity();
         let engine = attachment.engine.clone().ok_or_else(concurrent_change)?;
+        Self::with_store(context, attachment, engine, notices).await
+    }
+
+    /// As [`open`](Self::open), for a sandbox that a handle has open. Its snapshots go to the task of `context`.
+    pub async fn of(context: &'a Context, attachment: Attachment) -> Result<Self> {
+        let engine = attachment.reach_engine(context).await?;
+        contents::check_runtime(&engine.traits())?;
+        if attachment.guest_version < VERSION {
+            return Err(open::outdated_guest(&attachment.record.metadata));
+        }
+        Self::with_store(context, attachment, engine, Vec::new()).await
+    }
+
+    async fn with_store(
+        context: &'a Context,
+        attachment: Attachment,
+        engine: Arc<dyn Engine>,
+        notices: Vec<Notice>,
+    ) -> Result<Self> {
         let store = store::lock(context, Access::Change).await?;
         let catalogue = store.catalogue()?;
         if catalogue.unfinished.is_some() {
             return Err(concurrent_change());
         }
         Ok(Self { context, attachment, engine, store, notices, candidates: catalogue.snapshots })
+    }
+
+    /// Takes a snapshot, adds it to the catalogue, and closes.
+    pub async fn save_as(mut self, name: Name, force: bool) -> Result<Snapshot> {
+        let save = async {
+            let mut catalogue = self.store.catalogue()?;
+            catalogue.check_free(&name, force)?;
+            let saved = self.take_snapshot(name).await?;
+            catalogue.add(saved.clone());
+            self.store.publish(&catalogue).map(|()| saved)
+        };
+        let (saved, context) = (Box::pin(save).await, self.context);
+        let mut notices = self.close().await;
+        let saved = saved?;
+        notices.extend(contents::left_out(&saved.record.metadata));
+        Ok(Snapshot::new(&saved, context.call.word(notices)))
     }
 
     /// Deletes all that was taken and not published, or that has been replaced. It gives the notices.
@@ -74,12 +111,15 @@ impl<'a> SnapshotSession<'a> {
         drop(self.store);
         release_root(self.context, &*self.engine, &self.attachment.record.metadata).await;
         // The caller is being told, so a later one need not be. A loss stays due to each session.
-        records::update_state(self.context, |state| state.take_unseen());
+        if self.attachment.record.metadata.name == self.context.identity.name() {
+            records::update_state(self.context, |state| state.take_unseen());
+        }
         self.notices
     }
 
     /// Freezes the sandbox and saves a snapshot, which is not in the catalogue yet.
     pub async fn take_snapshot(&mut self, name: Name) -> Result<SavedSnapshot> {
+        contents::check_services(&self.attachment.record.metadata)?;
         let frozen = freeze(&self.attachment.link, false).await?;
         let (saved, sync) = self.capture(name).await?;
         self.attachment.checkpoint(&saved.id).await;
@@ -221,6 +261,10 @@ impl<'a> SnapshotSession<'a> {
             trees,
             root,
         };
+        // Only a task's own sandbox has its copy's baseline in the task's directory. Any other's files are just files.
+        if saved.record.metadata.name != context.identity.name() {
+            saved.record.metadata.choices.given.copy_cwd = None;
+        }
         self.candidates.push(saved.clone());
 
         let (link, store, snapshot) = (&self.attachment.link, self.store.clone(), saved.clone());

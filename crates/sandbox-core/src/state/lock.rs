@@ -17,6 +17,7 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(180);
 const ENGINE_SLOTS: u64 = 4;
 /// How long to wait for a lock that is held while files are copied or compared.
 const COPY_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+const BUILD_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Proof that no other process of this host is changing the task's sandbox or record.
 pub struct TaskLock {
@@ -69,6 +70,11 @@ impl EngineSlot {
 /// Takes the host's lock with this name, which guards a copy of `what`.
 pub async fn lock_for_copy(context: &Context, name: &str, what: &str) -> Result<Lock> {
     wait_for(what, begin_wait(context, name, COPY_TIMEOUT), || context.host.try_lock(name)).await
+}
+
+/// Takes the host's lock with this name, which another build may hold for as long as its steps take.
+pub async fn lock_for_build(context: &Context, name: &str, what: &str) -> Result<Lock> {
+    wait_for(what, begin_wait(context, name, BUILD_TIMEOUT), || context.host.try_lock(name)).await
 }
 
 fn begin_wait(context: &Context, name: &str, timeout: Duration) -> LockWait {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use sandbox_domain::ports::{ChangeRequest, ChangeSet};
 use sandbox_domain::snapshot::contents;
+use sandbox_domain::snapshot::origin::OriginEvent;
 use sandbox_domain::state::identity::Name;
 use sandbox_domain::working_copy::{Selection, marker};
 use sandbox_domain::{Error, ErrorKind, Result};
@@ -23,12 +24,20 @@ pub async fn since_snapshot(
 ) -> Result<ChangeSet> {
     let (context, name): (_, Name) = (sandbox.context(), name.parse()?);
     let now = sandbox.attachment(Precondition::Mounts, MIN_GUEST_VERSION).await?;
-    let dir = contents::dir_to_compare(paths, store::catalogue(context)?.named(&name)?)?;
+    let mut catalogue = store::catalogue(context)?;
+    let mut from_task = None;
+    // A fork has no snapshots of its own at first, and is compared with those of its source.
+    if let (Err(_), Some(OriginEvent::Forked(source))) =
+        (catalogue.named(&name), now.record.metadata.origin.as_ref().map(|it| &it.event))
+    {
+        catalogue = store::catalogue(&context.on_task(from_task.insert(source.parse()?)))?;
+    }
+    let dir = contents::dir_to_compare(paths, catalogue.named(&name)?)?;
     let mounted = marker::mounts_inside(&now.record.metadata.effective(), &dir);
     let request =
         ChangeRequest { selection: Selection::new(&[], dir.as_ref(), None, mounted)?, ..request };
     let mut helper = context.for_helper(contents::without_mounts().into());
-    helper.call.from = Some(name);
+    (helper.call.from, helper.call.from_task) = (Some(name), from_task);
     let helper = Sandbox::open(helper, IfAbsent::Create).await?;
     let compare = async {
         let runner = |link| BlockingRunner::new(context, link, "reading the changes");

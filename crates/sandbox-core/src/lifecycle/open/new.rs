@@ -82,7 +82,10 @@ impl Opening<'_> {
         if let (Some(image), Some(images)) = (image, task.engine.images()) {
             // An archive that has changed counts as missing. A tag that is gone is no reason to pull.
             let is_missing = image.is_archive() && images.describe(&image.0).await.is_err();
-            if selection::must_pull(self.context.call.pull, is_missing, self.has_pulled) {
+            let is_built = old.metadata.choices.given.build().is_some();
+            if !is_built
+                && selection::must_pull(self.context.call.pull, is_missing, self.has_pulled)
+            {
                 let wanted = ImageToPull { engine: task.engine.clone(), image: image.0, platform };
                 return Ok(Attempt::RetryAfterPull(wanted));
             }
