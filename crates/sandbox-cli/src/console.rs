@@ -12,7 +12,7 @@ use sandbox::{Error, Notice, Progress};
 use serde::Serialize;
 
 /// Prints as `--json`, `--quiet` and `--verbose` ask. A failed write to stderr is ignored: nowhere is left to report it.
-#[derive(Default)]
+#[derive(Default, Clone, Copy)]
 pub struct Console {
     pub json: bool,
     pub quiet: bool,

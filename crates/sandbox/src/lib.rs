@@ -24,6 +24,7 @@
 #[cfg(all(feature = "frontend", feature = "gate"))]
 mod agent;
 mod background;
+mod build;
 mod caller;
 mod doctor;
 mod engines;
@@ -78,6 +79,7 @@ pub mod internal {
     pub use crate::agent::{AgentChoice, Launch, Run, Summary};
     pub use crate::background::job::BACKGROUND_ARGUMENT;
     pub use crate::background::run::run_background_job;
+    pub use crate::build::{BuildRequest, BuiltImage, build_image};
     pub use crate::caller::with_present_variables;
     #[cfg(feature = "frontend")]
     pub use crate::frontend::*;

@@ -77,6 +77,14 @@ impl Manager {
         let traits = self.task.context().traits_of(runtime).ok_or_else(|| not_built(runtime))?;
         let plan = self.task.plan(choices, previous.as_ref(), &Capabilities::at_best(&traits))?;
         let mut items = describe(&plan);
+        items.extend(describe_services(&plan)?);
+        for (build, steps) in self.task.plan_builds(&plan.metadata.choices.given, &traits)? {
+            items.push(Item::new(
+                "build",
+                &build,
+                &steps.map_or("the engine builds it".into(), |count| format!("{count} steps")),
+            ));
+        }
         let rules = self.rules(previous.as_ref()).await?;
         if plan.network == Network::Off {
             items.extend(describe_rules(&rules));
@@ -157,6 +165,27 @@ fn describe(plan: &Plan) -> Vec<Item> {
         add("raw_flags", "they can undo any of the above".into(), "from `extra_args`");
     }
     items
+}
+
+/// One line for each service, in the order in which they start.
+fn describe_services(plan: &Plan) -> Result<Vec<Item>> {
+    let Some(compose) = &plan.settings.compose else { return Ok(Vec::new()) };
+    let describe = |index: usize| {
+        let service = &compose.services[index];
+        let image = service.settings.build().map(ToString::to_string).or(service
+            .settings
+            .image
+            .as_ref()
+            .map(ToString::to_string));
+        let list =
+            |names: Vec<&str>| if names.is_empty() { "none".into() } else { names.join(", ") };
+        let networks = list(service.networks.keys().map(String::as_str).collect());
+        let after = list(service.depends_on.keys().map(String::as_str).collect());
+        let role = if index == 0 { "commands go here; " } else { "" };
+        let reason = format!("{role}networks: {networks}; waits for: {after}");
+        Item::new("service", format!("{}: {}", service.name, image.unwrap_or_default()), &reason)
+    };
+    Ok(compose.waves()?.into_iter().flatten().map(describe).collect())
 }
 
 fn describe_rules(rules: &Policy) -> Vec<Item> {

@@ -134,7 +134,7 @@ pub enum Action {
     /// Show, change and check which hosts the task may reach, and see what it did
     #[command(subcommand)]
     Net(NetAction),
-    /// List, get and delete the native runtime's images
+    /// Build an image; list, get and delete the native runtime's
     #[command(subcommand)]
     Image(ImageAction),
     /// List the sandboxes of the profile, with what they use

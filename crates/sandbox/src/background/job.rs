@@ -57,8 +57,15 @@ pub enum Work {
     Reap {
         keep_stopped: TimeSpan,
     },
-    /// Carries what private sandboxes have left in their git directories.
-    Recover,
+    /// Serves a service's ports, each at a port of the loopback.
+    Publish {
+        address: Box<SandboxAddress>,
+        ports: Vec<(u16, u16)>,
+    },
+    /// Carries what private sandboxes have left in their git directories, and removes their networks and volumes.
+    Recover {
+        has_services: bool,
+    },
     #[cfg(feature = "gate")]
     Gate,
 }

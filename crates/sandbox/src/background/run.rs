@@ -36,8 +36,8 @@ async fn run(BackgroundJob { state_dir, identity, choices, work }: BackgroundJob
         return Ok(());
     }
     let name = match work {
-        Work::Relay { .. } => "relay",
-        Work::Reap { .. } | Work::Recover => "reaper",
+        Work::Relay { .. } | Work::Publish { .. } => "relay",
+        Work::Reap { .. } | Work::Recover { .. } => "reaper",
         #[cfg(feature = "gate")]
         Work::Gate => "gate",
     };
@@ -62,8 +62,9 @@ async fn run(BackgroundJob { state_dir, identity, choices, work }: BackgroundJob
         }
         #[cfg(feature = "gate")]
         Work::Gate => crate::gates::serve(&task, &host).await,
-        Work::Recover => {
-            watchdog::recover(&task, &host).await;
+        Work::Publish { address, ports } => task.publish(&address, &ports).await,
+        Work::Recover { has_services } => {
+            watchdog::recover(&task, &host, has_services).await;
             Ok(())
         }
         Work::Reap { keep_stopped } => {

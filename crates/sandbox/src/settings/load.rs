@@ -18,7 +18,7 @@ use sandbox_domain::{Error, Notice, Result};
 use super::hermes::Hermes;
 use super::layers::{SettingEntry, SettingSource, layer, variable};
 use super::paths::{PathResolver, check_traces};
-use super::{SandboxKind, Settings, agents, toml_file};
+use super::{SandboxKind, Settings, agents, compose, toml_file};
 use crate::host::{LocalHost, default_state_dir, trace_path, uid};
 
 /// What all the sources say together.
@@ -38,8 +38,9 @@ pub(super) struct LoadedSettings {
     /// The settings file, if it exists.
     pub file: Option<PathBuf>,
     pub hermes: Option<Hermes>,
-    /// Names the user's settings that a sample does not get.
-    pub withheld: Option<Notice>,
+    /// What a sample does not get of the user's settings, and a service of its Compose file.
+    pub creation_notices: Vec<Notice>,
+    pub sample_build_rules: Option<RequestedRules>,
     pub files_read: Vec<PathTrace>,
 }
 
@@ -64,18 +65,26 @@ impl Settings {
         entries.extend(overrides);
         let of_agent =
             self.for_agent.as_ref().map(|it| it.take_rules(&mut entries, resolver)).transpose()?;
+        // Hermes resolves relative paths from the current directory. Our file's are its own directory's, wherever it is used from.
+        let file_dir = match hermes {
+            Some(_) => resolver.caller.here.as_deref(),
+            None => file.as_deref().and_then(Path::parent),
+        };
+        let mut users = Draft::default();
+        if entries.iter().any(|entry| entry.key == "compose") {
+            users = layer(&entries, file_dir, resolver)?.0;
+        }
+        let sample_build_rules = self.rules_for_builds(&entries, resolver)?;
         let withheld = self.withhold_from_sample(&mut entries);
         let implied = |(key, value): &(String, Value)| {
             SettingEntry::new(key, value.clone(), "", SettingSource::Implied)
         };
         entries.splice(..0, self.defaults.iter().map(implied));
 
-        // Hermes resolves relative paths from the current directory. Our file's are its own directory's, wherever it is used from.
-        let file_dir = match hermes {
-            Some(_) => resolver.caller.here.as_deref(),
-            None => file.as_deref().and_then(Path::parent),
-        };
-        let (mut draft, choices) = layer(&entries, file_dir, resolver)?;
+        let (mut draft, mut choices) = layer(&entries, file_dir, resolver)?;
+        let private = kind == SandboxKind::Private || draft.reuse == Some(false);
+        let of_compose =
+            compose::complete(&mut draft, &mut choices, &entries, users, private, resolver)?;
         draft.given.drop_unfit_defaults(|key| choices.implied.contains(key));
         if let Some(for_agent) = &self.for_agent {
             for_agent.move_cwd(&mut draft);
@@ -91,7 +100,6 @@ impl Settings {
             }
         }
         draft.env.get_or_insert_default().extend(env);
-        let private = kind == SandboxKind::Private || draft.reuse == Some(false);
         if private && kind == SandboxKind::LongLived {
             draft.given.persistent.get_or_insert(true);
         }
@@ -125,9 +133,6 @@ impl Settings {
         let mut choices = Choices { given, file: named, ..choices };
         let asked = RequestedRules { of_agent: of_agent.map(Box::new), ..options.asked() };
         let mut rules = stored_rules::reconcile_with_network(asked, &mut choices)?;
-        if self.needs_network {
-            choices.implied.remove("network");
-        }
         if let Some(file) = file.clone().filter(|file| toml_file::can_be_read_again(file)) {
             rules = rules.with_file_rules(file, is_from_file);
         }
@@ -151,7 +156,8 @@ impl Settings {
             private,
             file,
             hermes,
-            withheld,
+            creation_notices: withheld.into_iter().chain(of_compose).collect(),
+            sample_build_rules,
             files_read,
         })
     }

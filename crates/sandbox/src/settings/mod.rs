@@ -1,6 +1,7 @@
 //! Settings from code, variables and files. `load` reads them, and `resolve` wires the result to this machine.
 
 pub(crate) mod agents;
+mod compose;
 mod env_file;
 mod hermes;
 mod layers;
@@ -59,8 +60,6 @@ pub struct Settings {
     env: Vec<(String, String)>,
     /// Whether the sandbox is a harness's sample, which gets nothing of the host's from the user's own settings.
     is_sample: bool,
-    /// Whether a runtime that cannot give the default network is refused. Otherwise the sandbox is offline there.
-    needs_network: bool,
     /// What was wrong with a setter's argument. It is reported when the settings are used.
     error: Option<Error>,
     recreate: bool,
@@ -239,10 +238,11 @@ impl Settings {
         open: fn(Task) -> F,
     ) -> Result<Sandbox> {
         let sandbox = open(resolved.manager.task.clone()).await?;
+        let has_services = sandbox.has_private_services().await;
         if let Some(helper) = &resolved.outliving_helper
-            && sandbox.has_private_git().await
+            && (has_services || sandbox.has_private_git().await)
         {
-            watchdog::start(&resolved.manager.task, &resolved.host, helper);
+            watchdog::start(&resolved.manager.task, &resolved.host, helper, has_services);
         }
         if resolved.reaper && self.substitute.is_none() {
             reap_if_due(&resolved.manager, &resolved.host, resolved.helper.as_ref());
@@ -271,8 +271,8 @@ pub fn with_gate_command(
 }
 
 /// Makes these the settings of a harness's sample. What is set here, and a file that is named here, are its task's.
-pub fn for_sample(settings: Settings, needs_network: bool) -> Settings {
-    Settings { is_sample: true, needs_network, ..settings }
+pub fn for_sample(settings: Settings) -> Settings {
+    Settings { is_sample: true, ..settings }
 }
 
 /// Has the hints in notices spelled in a front end's own terms.

@@ -13,9 +13,9 @@ use super::layers::SettingEntry;
 use super::load::LoadedSettings;
 use super::paths::{PathResolver, check_traces};
 use super::secrets::Secrets;
-use super::{SandboxKind, Settings, pipes, toml_file};
+use super::{SandboxKind, Settings, pipes, text_file, toml_file};
 use crate::Manager;
-use crate::background::job::Helper;
+use crate::background::job::{BackgroundJob, Helper, Work};
 use crate::engines::Adapters;
 use crate::host::LocalHost;
 use crate::relay::LocalRelay;
@@ -54,7 +54,8 @@ impl Settings {
             private,
             file,
             hermes,
-            withheld,
+            creation_notices: of_settings,
+            sample_build_rules,
             files_read,
         } = self.load(kind, &resolver)?;
         check_traces(files_read.into_iter().chain(self.files_read.clone()), &host)?;
@@ -89,11 +90,39 @@ impl Settings {
         }
         notices.extend(secrets.blocked_notices());
         notices.extend(self.misspelled_variables(&caller));
-        creation_notices.extend(withheld);
+        creation_notices.extend(of_settings);
 
         let secrets = Arc::new(secrets);
         let followed = resolver.take().into_iter().map(|trace| host.classify_links(trace));
+        let as_helper =
+            |(program, arguments)| Helper { program, arguments, caller: caller.clone() };
+        let helper = self.helper.clone().map(|program| as_helper((program, Vec::new())));
+        let gate_helper = self.gate_command.clone().map(as_helper).or(helper.clone());
+        // Another program could not reach a sandbox on this one's own runtime.
+        let outliving_helper =
+            gate_helper.filter(|_| self.own.is_none() && self.substitute.is_none());
         let call = Call {
+            from_task: None,
+            inherited_rules: None,
+            group: None,
+            service: options.service,
+            sample_build_rules,
+            read_text: {
+                let (host, caller) = (host.clone(), caller.clone());
+                Arc::new(move |file| {
+                    let resolver = PathResolver::new(&caller);
+                    resolver.real(file)?;
+                    check_traces(resolver.take(), &host)?;
+                    text_file::read(file, &resolver)
+                })
+            },
+            publish: outliving_helper.clone().map(|helper| {
+                let (host, identity) = (host.clone(), identity.clone());
+                Arc::new(move |address, ports| {
+                    let work = Work::Publish { address: Box::new(address), ports };
+                    BackgroundJob::new(&host, &identity, work).detach(&helper);
+                }) as _
+            }),
             private,
             recreate: self.recreate,
             is_helper: false,
@@ -133,13 +162,6 @@ impl Settings {
             }),
         };
 
-        let as_helper =
-            |(program, arguments)| Helper { program, arguments, caller: caller.clone() };
-        let helper = self.helper.clone().map(|program| as_helper((program, Vec::new())));
-        let gate_helper = self.gate_command.clone().map(as_helper).or(helper.clone());
-        // Another program could not reach a sandbox on this one's own runtime.
-        let outliving_helper =
-            gate_helper.filter(|_| self.own.is_none() && self.substitute.is_none());
         let adapters =
             Adapters { state_dir: host.state_dir.clone(), caller, own: self.own.clone() };
         let mut context = adapters.into_context(identity.clone(), choices, call);

@@ -1,16 +1,45 @@
 //! Keeps the user's own settings from a harness's sample, as the domain decides.
 
-use sandbox_domain::Notice;
+use sandbox_domain::network::requested_rules::{self, RequestedRules};
 use sandbox_domain::settings::Value;
 use sandbox_domain::settings::samples::{Sample, SampleVerdict, notice};
+use sandbox_domain::{Notice, Result};
 
 use super::Settings;
-use super::layers::{SettingEntry, SettingSource};
+use super::layers::{SettingEntry, SettingSource, layer};
+use super::paths::PathResolver;
 
 impl Settings {
     /// Whether these are a sample's settings, and the file that was read is not one that its task named.
     pub(super) fn withholds_the_file(&self) -> bool {
         self.is_sample && self.file.is_none()
+    }
+
+    /// For a sample, the rules under which its Dockerfile is built: the user's, or else `public`. Its task's network is for running it.
+    pub(super) fn rules_for_builds(
+        &self,
+        entries: &[SettingEntry],
+        resolver: &PathResolver<'_>,
+    ) -> Result<Option<RequestedRules>> {
+        if !self.is_sample {
+            return Ok(None);
+        }
+        let rules = entries.iter().filter(|entry| {
+            ["allow", "allow_private", "allow_requests", "deny"].contains(&&*entry.key)
+        });
+        let rules: Vec<_> = rules
+            .map(|entry| {
+                SettingEntry::new(&entry.key, entry.value.clone(), &entry.place, entry.source)
+            })
+            .collect();
+        let asked = layer(&rules, None, resolver)?.0.finish().1.asked();
+        let is_turned_off = |entry: &SettingEntry| {
+            entry.key == "network"
+                && entry.source != SettingSource::Caller
+                && entry.value.bool() == Ok(false)
+        };
+        let otherwise = requested_rules::public().filter(|_| !entries.iter().any(is_turned_off));
+        Ok(Some(RequestedRules { allow: asked.allow.clone().or(otherwise), ..asked }))
     }
 
     /// Takes out of `entries` what a sample must not get, and says which those were.

@@ -6,7 +6,7 @@
 mod call;
 mod dirs;
 mod values;
-mod yaml;
+pub mod yaml;
 
 use std::path::{Path, PathBuf};
 

@@ -44,7 +44,7 @@ fn is_enabled(block: &Json) -> Option<bool> {
     Some(!["false", "null", "0", "no", "off", ""].contains(&word.trim_matches('"')))
 }
 
-fn options() -> serde_saphyr::Options {
+pub fn options() -> serde_saphyr::Options {
     let mut options = serde_saphyr::Options::default();
     // A snippet could show an API key from a nearby line.
     options.with_snippet = false;
