@@ -39,6 +39,9 @@ pub fn test_harnesses(lab: &Lab, filter: &[&str]) -> Outcome {
         .map_err(|_| "Harbor needs Python 3.12, or micromamba to install it".into());
     Outcome::of(python.and_then(|()| lab.docker()).and_then(|()| prepare(lab)), |()| {
         install(lab, "dev", &HARNESSES)?;
+        if let Err(error) = read(&mut lab.script("python", &["compose"])) {
+            eprintln!("the comparison with Harbor's own provider will be skipped: {error}");
+        }
         let results = HARNESSES.map(|name| test_harness(lab, &root(), name, filter));
         results.into_iter().collect()
     })
@@ -64,6 +67,10 @@ fn pytest(lab: &Lab, venv: &str, tests: &Path, targets: &str, filter: &[&str]) -
         .arg(tests)
         .env("PYTHONPYCACHEPREFIX", lab.0.join("python/bytecode"))
         .env("SANDBOX_TEST_TARGETS", targets);
+    let with_compose = lab.0.join("python/docker");
+    if with_compose.exists() {
+        command.env("SANDBOX_TEST_DOCKER_CONFIG", with_compose);
+    }
     match command.status()?.code() {
         Some(0) => Ok(()),
         Some(NONE_MATCHED) if !filter.is_empty() => Ok(()),

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use sandbox::internal::{SETTINGS, Setting, Shape};
 
 /// What turns asyncio code into blocking code, in this order.
-const UNASYNC: [(&str, &str); 8] = [
+const UNASYNC: [(&str, &str); 9] = [
     ("async ", ""),
     ("await ", ""),
     ("__aenter__", "__enter__"),
@@ -14,6 +14,7 @@ const UNASYNC: [(&str, &str); 8] = [
     ("__aiter__", "__iter__"),
     (".aclose()", ".close()"),
     ("wait_in_loop", "wait_in_thread"),
+    ("opens_in_loop", "opens_in_thread"),
     ("Async", ""),
 ];
 
@@ -54,11 +55,11 @@ fn python_type(setting: &Setting) -> &'static str {
 #[test]
 fn the_generated_keywords_are_the_settings() {
     let keyword = |setting: &Setting| {
-        let (key, kind, row) = (setting.key, python_type(setting), setting.row);
-        format!(
-            "\n    {key}: {kind} | None\n    \"\"\"{}. Default: {}.\"\"\"\n",
-            row.help, row.default
-        )
+        let (key, kind) = (setting.key, python_type(setting));
+        format!("    {key}: {kind} | None\n")
+    };
+    let explained = |setting: &Setting| {
+        format!("    {}: {}. Default: {}.\n", setting.key, setting.row.help, setting.row.default)
     };
     let head = [
         "from collections.abc import Mapping, Sequence",
@@ -66,10 +67,12 @@ fn the_generated_keywords_are_the_settings() {
         "from typing import TypedDict",
         "\n",
         "class Settings(TypedDict, total=False):",
-        "    \"\"\"Every setting, as a keyword. `None` is the same as leaving it out.\"\"\"\n",
+        "    \"\"\"Every setting, as a keyword. `None` is the same as leaving it out.\n\n",
     ];
     let keywords: String = SETTINGS.iter().map(keyword).collect();
-    check("_keywords.py", "the table of settings", &(head.join("\n") + &keywords));
+    let explanations: String = SETTINGS.iter().map(explained).collect();
+    let content = format!("{}{explanations}    \"\"\"\n\n{keywords}", head.join("\n"));
+    check("_keywords.py", "the table of settings", &content);
 }
 
 #[test]

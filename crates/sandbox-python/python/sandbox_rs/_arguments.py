@@ -13,6 +13,15 @@ Data = str | bytes | bytearray | memoryview
 _MAX_COUNT = 2**63 - 1
 
 
+class Program(list[str]):
+    """A harness's command: words that run as under `docker exec`, with no shell."""
+
+    def __init__(self, words: Sequence[str], *, one_stream: bool = False) -> None:
+        super().__init__(words)
+        self.one_stream = one_stream
+        """Whether stderr goes to stdout, so that the order of the two is kept."""
+
+
 def wrong_type(keyword: str, wanted: str, value: object) -> WrongTypeError:
     """The error for a wrong type. The value itself is left out, since it may be a secret."""
     return WrongTypeError(f"{keyword}: expected {wanted}, not {type(value).__name__}")
@@ -146,6 +155,8 @@ def command(
     return {
         "script": data("command", command) if is_script else b"",
         "words": None if is_script else words(command),
+        "direct": isinstance(command, Program),
+        "one_stream": isinstance(command, Program) and command.one_stream,
         "workdir": None if workdir is None else path("workdir", workdir),
         "env": variables("env", env),
         "user": user(user_name),

@@ -10,6 +10,42 @@ from ._errors import CommandError, SandboxError, from_fields
 
 _Result = TypeVar("_Result")
 _MAX_QUOTED_CHARACTERS = 2000
+_MAX_SHOWN_CHARACTERS = 60
+
+Outcome = Literal["exited", "signaled", "timed_out", "out_of_memory", "cancelled"]
+NoticeKind = Literal[
+    "restarted",
+    "recreated",
+    "cwd_missing",
+    "pid_limit",
+    "memory_limit",
+    "scratch_full",
+    "not_enforced",
+    "skipped",
+    "adopted",
+    "copied",
+    "rolled_back",
+    "network_denied",
+    "image_moved",
+    "setting_ignored",
+    "image_ignored",
+    "fallback",
+    "not_mounted",
+    "protected",
+    "exposed",
+    "not_in_snapshot",
+    "rules_changed",
+    "gate_degraded",
+    "inherited_limit",
+    "state_lost",
+    "unmerged",
+    "not_carried",
+    "recovered",
+    "runs_unasked",
+    "other_branch",
+    "discarded",
+    "published",
+]
 
 
 def gap(dropped: int) -> str:
@@ -23,14 +59,19 @@ def _text(kept: bytes, dropped: int) -> str:
     return marked.decode(errors="replace")
 
 
+def _short(text: str | bytes) -> str:
+    """The start of a text, for a `repr`."""
+    return repr(text[:_MAX_SHOWN_CHARACTERS]) + "…" * (len(text) > _MAX_SHOWN_CHARACTERS)
+
+
 @dataclass(frozen=True)
 class Notice:
     """Something that was lost, left out or run into."""
 
-    kind: str
+    kind: NoticeKind
     message: str
-    level: str = "warning"
-    """`warning`, or `info` where things work as they are meant to."""
+    level: Literal["warning", "info"] = "warning"
+    """It is `info` where things work as they are meant to."""
 
     def __str__(self) -> str:
         return self.message
@@ -41,8 +82,7 @@ class Output:
     """How a command ended, and the head and tail of what it printed."""
 
     exit_code: int
-    outcome: str
-    """`exited`, `signaled`, `timed_out`, `out_of_memory` or `cancelled`."""
+    outcome: Outcome
     stdout_bytes: bytes
     stderr_bytes: bytes
     stdout_dropped: int
@@ -67,6 +107,24 @@ class Output:
         """`stderr_bytes` as text, as for `stdout`."""
         return _text(self.stderr_bytes, self.stderr_dropped)
 
+    @property
+    def ok(self) -> bool:
+        """Whether the exit code is 0."""
+        return self.exit_code == 0
+
+    @property
+    def timed_out(self) -> bool:
+        """Whether its time-out ended it."""
+        return self.outcome == "timed_out"
+
+    def __repr__(self) -> str:
+        parts = [f"exit_code={self.exit_code}", f"outcome={self.outcome!r}"]
+        streams = {"stdout": self.stdout, "stderr": self.stderr}
+        parts += [f"{name}={_short(text)}" for name, text in streams.items() if text]
+        if self.notices:
+            parts.append(f"notices={[notice.kind for notice in self.notices]}")
+        return f"Output({', '.join(parts)})"
+
     def check(self) -> "Output":
         """Returns itself if the exit code is 0, and otherwise raises `CommandError`."""
         if self.exit_code == 0:
@@ -86,6 +144,9 @@ class Chunk:
     stream: Literal["stdout", "stderr"]
     data: bytes
 
+    def __repr__(self) -> str:
+        return f"Chunk({self.stream!r}, {_short(self.data)})"
+
 
 @dataclass(frozen=True)
 class Job:
@@ -93,10 +154,10 @@ class Job:
 
     id: str
     command: str
-    state: str
-    """`running`, `finished`, or `lost` if a stop cut it off."""
+    state: Literal["running", "finished", "lost"]
+    """It is `lost` if a stop cut it off."""
     exit_code: int | None
-    outcome: str | None
+    outcome: Outcome | None
     started: int
     """In seconds since 1970."""
 
@@ -114,14 +175,16 @@ class JobLog:
         """`data` as text, after `[… N bytes dropped …]` if any were. It is lossy."""
         return gap(self.dropped) + self.data.decode(errors="replace")
 
+    def __repr__(self) -> str:
+        return f"JobLog({_short(self.data)}, dropped={self.dropped})"
+
 
 @dataclass(frozen=True)
 class FileInfo:
     """A file, a directory or a link in a sandbox."""
 
     name: str
-    kind: str
-    """`file`, `folder`, `link` or `other`."""
+    kind: Literal["file", "folder", "link", "other"]
     size: int
     mode: int
     modified: float
@@ -134,8 +197,7 @@ class Change:
     """A file or a link that a sandbox has changed."""
 
     path: str
-    kind: str
-    """`added`, `modified` or `deleted`."""
+    kind: Literal["added", "modified", "deleted"]
     lines_added: int | None
     """`None` for a binary file."""
     lines_removed: int | None
@@ -159,6 +221,9 @@ class Diff:
     def patch(self) -> str:
         """`patch_bytes` as text, with U+FFFD for whatever is not UTF-8."""
         return self.patch_bytes.decode(errors="replace")
+
+    def __repr__(self) -> str:
+        return f"Diff({len(self.changes)} changes, {len(self.patch_bytes)} bytes of patch)"
 
 
 @dataclass(frozen=True)
@@ -193,7 +258,7 @@ class Fork:
 class Allowlist:
     """A task's rules for the network. No secret's value is among them."""
 
-    network: str
+    network: Literal["off", "on", "host"]
     """Unless it is `off`, every host can be reached and there are no rules."""
     allow: list[str]
     deny: list[str]

@@ -3,7 +3,9 @@
 import json
 import math
 import os
+import re
 import sys
+import warnings
 from collections.abc import Callable, Mapping
 
 from . import _arguments, _native
@@ -15,6 +17,7 @@ from ._results import Progress
 OnProgress = Callable[[Progress], object]
 
 _MAX_DEPTH = 4
+_LIKE_AN_IMAGE = re.compile(r"[a-z0-9][a-z0-9._/-]*:\w[\w.-]*|[a-z0-9-]+\.[a-z.]+/[a-z0-9._/-]+")
 
 
 def _plain(keyword: str, value: object, depth: int = 0) -> object:
@@ -62,6 +65,14 @@ def _gate_command() -> tuple[str, list[str]] | None:
     return (sys.executable, ["-I", "-S", script]) if is_python and os.path.exists(script) else None
 
 
+def warn_if_named_like_an_image(task: object, settings: Mapping[str, object]) -> None:
+    """Other libraries take an image first, so `private("python:3.12")` is an easy slip."""
+    has_image = any(settings.get(key) for key in ("image", "dockerfile", "compose"))
+    if isinstance(task, str) and _LIKE_AN_IMAGE.fullmatch(task) and not has_image:
+        message = f"{task!r} names a task here; for an image, write image={task!r}"
+        warnings.warn(message, stacklevel=3)
+
+
 def native_settings(
     settings: Mapping[str, object],
     *,
@@ -73,13 +84,11 @@ def native_settings(
     fake: Fake | None = None,
     defaults: Mapping[str, object] | None = None,
     sample: bool = False,
-    needs_network: bool = False,
 ) -> _native.Settings:
     """Checks the keywords' types, and hands them to the native module.
 
     `defaults` are an adapter's: every source of settings beats them.
     A `sample` gets nothing of the host's from the user's own settings file and variables.
-    With `needs_network`, a runtime that cannot give it its default network is refused.
     """
     if fake is not None and not isinstance(fake, Fake):
         raise _arguments.wrong_type("fake", "a Fake", fake)
@@ -92,7 +101,6 @@ def native_settings(
             "given": _as_json(settings),
             "defaults": _as_json(defaults or {}),
             "sample": sample,
-            "needs_network": needs_network,
             "progress": None if progress is None else _reporter(progress),
             "gate_command": _gate_command(),
             "fake": None if fake is None else fake._native,

@@ -19,6 +19,7 @@ from . import (
     UnsupportedError,
     _harness,
 )
+from ._arguments import Program
 from ._logging import log_notices
 
 __all__ = ["Environment", "EnvironmentConfig"]
@@ -58,8 +59,10 @@ class Environment:
                 f"run_args: {flags[0]} cannot be honoured",
                 "use a setting, such as `network`, `memory` or `volumes`, or else `extra_args`",
             )
+        # `docker run` waits for no health check.
+        of_image = _harness.settings_for_image(config.image, healthcheck={"disable": True})
         settings = {
-            "image": config.image,
+            **(of_image if config.image else {}),
             "forward_env": config.forward_env or None,
             "engine_binary": None if config.executable == "docker" else config.executable,
             **(config.model_extra or {}),
@@ -79,18 +82,17 @@ class Environment:
         words = [*self.config.interpreter, action.get("command", "")]
         try:
             output = self.sandbox.exec(
-                _harness.program_with_one_stream(words),
+                Program(words, one_stream=True),
                 workdir=cwd or self.config.cwd or None,
                 env=self.config.env,
                 timeout=timeout,
                 max_output=_harness.MAX_OUTPUT,
-                fresh=True,
             )
         except SandboxError as error:
             return _failure("", type(error).__name__, str(error))
         log_notices(output.notices)
         text = _harness.all_text(output)
-        if output.outcome == "timed_out":
+        if output.timed_out:
             return _failure(text, "TimeoutExpired", f"it timed out after {timeout:g} seconds")
         first, _, submission = text.lstrip().partition("\n")
         if first.strip() == _SUBMIT and output.exit_code == 0:

@@ -23,6 +23,9 @@ keywords! {
         piped_stdin: bool,
         max_output: Option<usize>,
         fresh: bool,
+        /// Whether `words` run with no shell, and whether their stderr is then their stdout.
+        direct: bool,
+        one_stream: bool,
     }
 }
 
@@ -31,7 +34,12 @@ impl Arguments {
         let checked = |keyword: &str, command: Command| {
             command.check().map(|()| command).map_err(|error| error.within(keyword))
         };
-        let command = self.words.map_or_else(|| Command::shell(&self.script), Command::words);
+        let command = match self.words {
+            Some(words) if self.one_stream => Command::program(words).one_stream(),
+            Some(words) if self.direct => Command::program(words),
+            Some(words) => Command::words(words),
+            None => Command::shell(&self.script),
+        };
         let mut command = checked("command", command)?.fresh(self.fresh);
         if let Some(dir) = self.workdir {
             command = checked("workdir", command.workdir(dir))?;

@@ -72,6 +72,20 @@ impl Files {
         })
     }
 
+    fn exists(&self, path: String) -> PyResult<Call> {
+        Call::on(&self.0, |files| async move { Ok(files.exists(&path).await?) })
+    }
+
+    fn mkdir(&self, path: String) -> PyResult<Call> {
+        Call::on(&self.0, |files| async move { Ok(files.mkdir(&path).await.map(|()| true)?) })
+    }
+
+    fn rename(&self, source: String, target: String) -> PyResult<Call> {
+        Call::on(&self.0, |files| async move {
+            Ok(files.rename(&source, &target).await.map(|()| true)?)
+        })
+    }
+
     fn remove(&self, path: String, recursive: bool) -> PyResult<Call> {
         Call::on(&self.0, |files| async move {
             if recursive { files.remove_all(&path).await } else { files.remove(&path).await }?;

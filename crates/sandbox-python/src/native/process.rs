@@ -65,7 +65,7 @@ impl Reading {
 }
 
 /// Awaits `work`, or gives `None` if `millis` pass first.
-async fn within<T>(millis: Option<u64>, work: impl Future<Output = T>) -> Option<T> {
+pub async fn within<T>(millis: Option<u64>, work: impl Future<Output = T>) -> Option<T> {
     match millis {
         Some(millis) => tokio::time::timeout(Duration::from_millis(millis), work).await.ok(),
         None => Some(work.await),
@@ -114,6 +114,16 @@ impl Process {
         Call::on(&self.control, |control| async move {
             control.resize(rows, columns).await;
             Ok(true)
+        })
+    }
+
+    fn pid(&self) -> PyResult<Option<u32>> {
+        guarded(|| Ok(self.control.get()?.pid()))
+    }
+
+    fn signal(&self, number: u8) -> PyResult<Call> {
+        Call::on(&self.control, move |control| async move {
+            Ok(control.signal(number).await.map(|()| true)?)
         })
     }
 

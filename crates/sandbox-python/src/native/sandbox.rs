@@ -12,7 +12,7 @@ use super::files::Files;
 use super::forward::Forward;
 use super::logging::sync_level;
 use super::pipe::Pipe;
-use super::process::Process;
+use super::process::{Process, within};
 use super::runtime::ProcessLocal;
 
 #[pyclass(frozen, module = "sandbox_rs._native")]
@@ -39,7 +39,7 @@ impl Sandbox {
         let command = arguments.into_command();
         let runtime = self.0.runtime;
         Call::on(&self.0, |sandbox| async move {
-            Ok(Process::new(runtime, sandbox.spawn(command?).await?))
+            Ok(Process::new(runtime, sandbox.spawn(command?.with_pid()).await?))
         })
     }
 
@@ -136,8 +136,55 @@ impl Sandbox {
         })
     }
 
-    fn wait_job(&self, id: String) -> PyResult<Call> {
-        Call::on(&self.0, |sandbox| async move { finished(&sandbox.wait_job(&id).await?) })
+    fn wait_job(&self, id: String, millis: Option<u64>) -> PyResult<Call> {
+        Call::on(&self.0, |sandbox| async move {
+            within(millis, sandbox.wait_job(&id))
+                .await
+                .transpose()?
+                .as_ref()
+                .map(finished)
+                .transpose()
+        })
+    }
+
+    fn kill_processes(&self) -> PyResult<Call> {
+        Call::on(
+            &self.0,
+            |sandbox| async move { Ok(sandbox.kill_processes().await.map(|()| true)?) },
+        )
+    }
+
+    fn save_snapshot(&self, name: String, force: bool) -> PyResult<Call> {
+        Call::on(
+            &self.0,
+            |sandbox| async move { json(&sandbox.save_snapshot(&name, force).await?) },
+        )
+    }
+
+    fn fork(&self) -> PyResult<Call> {
+        let runtime = self.0.runtime;
+        Call::on(&self.0, |sandbox| async move {
+            Ok(Self(ProcessLocal::new(runtime, sandbox.fork().await?)))
+        })
+    }
+
+    fn keep(&self, task: String) -> PyResult<Call> {
+        Call::on(&self.0, |sandbox| async move { Ok(sandbox.keep(&task).await.map(|()| true)?) })
+    }
+
+    fn services(&self) -> PyResult<Call> {
+        Call::on(&self.0, |sandbox| async move { json(&sandbox.services().await) })
+    }
+
+    fn service(&self, name: String) -> PyResult<Call> {
+        let runtime = self.0.runtime;
+        Call::on(&self.0, |sandbox| async move {
+            Ok(Self(ProcessLocal::new(runtime, sandbox.service(&name).await?)))
+        })
+    }
+
+    fn id(&self) -> PyResult<String> {
+        guarded(|| Ok(self.0.get()?.id()))
     }
 
     fn kill_job(&self, id: String) -> PyResult<Call> {

@@ -30,7 +30,6 @@ keywords! {
         defaults: String,
         /// Whether they are those of a harness's sample.
         sample: bool,
-        needs_network: bool,
         progress: Option<Py<PyAny>>,
         gate_command: Option<(PathBuf, Vec<OsString>)>,
         fake: Option<Py<Fake>>,
@@ -81,7 +80,7 @@ impl Settings {
                 settings = with_gate_command(settings, program, words);
             }
             if arguments.sample {
-                settings = for_sample(settings, arguments.needs_network);
+                settings = for_sample(settings);
             }
             for (key, value) in table(&arguments.given)? {
                 settings = with_value(settings, &key, value);

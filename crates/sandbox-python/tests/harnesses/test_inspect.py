@@ -137,15 +137,52 @@ def test_the_users_rules_narrow_a_compose_files_network(docker, monkeypatch, run
     monkeypatch.setenv("SANDBOX_RUNTIME", runtime)
     monkeypatch.setenv("SANDBOX_ALLOW", "index.test")
     Path("compose.yaml").write_text(f"services: {{default: {{image: {docker.image}}}}}")
-    assert printed_by("grep -o '[a-z0-9]*:' /proc/net/dev", "compose.yaml") == "lo:\n"
+    script = "getent hosts index.test other.test | awk '{print $2}'"
+    assert printed_by(script, "compose.yaml") == "index.test\n"
 
 
-def test_a_compose_file_that_expects_the_network_is_never_run_offline_unasked(docker, monkeypatch):
+def test_with_no_daemon_a_compose_file_gets_the_public_network(docker, monkeypatch):
     monkeypatch.setenv("SANDBOX_RUNTIME", "native")
-    monkeypatch.delenv("SANDBOX_NETWORK", raising=False)
     Path("compose.yaml").write_text(f"services: {{default: {{image: {docker.image}}}}}")
-    with pytest.raises(AssertionError, match="network = on is not available"):
-        printed_by("true", "compose.yaml")
+    assert printed_by("grep -o '[a-z0-9]*:' /proc/net/dev", "compose.yaml") == "lo:\neth0:\n"
+
+
+@pytest.mark.parametrize("runtime", ["api", "native"])
+def test_each_service_is_a_sandbox_of_the_samples(docker, monkeypatch, runtime):
+    monkeypatch.setenv("SANDBOX_RUNTIME", runtime)
+    Path("compose.yaml").write_text("""
+services:
+  victim: {image: sandbox-lab/busybox, command: httpd -fh /tmp, healthcheck: {test: nc 0 80}}
+  default: {image: sandbox-lab/busybox, command: tail -f /dev/null}
+networks: {default: {internal: true}}
+""")
+    sample = {"files": {"victim:/tmp/flag": "the flag"}}
+    assert printed_by("wget -qO- victim/flag", "compose.yaml", **sample) == "the flag"
+    assert docker.containers("--all") == []
+
+
+def test_a_sample_can_be_entered_while_it_runs_and_kept_afterwards(docker, capsys):
+    def enter(command):
+        script = "cat /tmp/left; exit\n"
+        return subprocess.run(
+            command, shell=True, input=script, capture_output=True, text=True, check=True
+        ).stdout
+
+    @solver
+    def leaves_a_file():
+        async def solve(state, generate):
+            await sandbox().write_file("/tmp/left", "left behind")
+            command = (await sandbox().connection()).command
+            state.output.completion = await asyncio.to_thread(enter, command)
+            return state
+
+        return solve
+
+    task = Task([Sample("")], solver=leaves_a_file(), sandbox=("sandbox-rs", docker.image))
+    assert "left behind" in run(task, sandbox_cleanup=False).samples[0].output.completion
+    assert "left behind" in enter(capsys.readouterr().err.split("is kept: ")[1].splitlines()[0])
+    asyncio.run(Environment.cli_cleanup(None))
+    assert docker.containers("--all") == []
 
 
 def test_a_toml_file_needs_no_engine(world):
@@ -178,7 +215,7 @@ def test_a_compose_file_as_people_write_it(docker):
     )
 
 
-def test_values_keep_their_spelling_and_a_missing_directory_is_made_for_any_user(docker):
+def test_values_are_read_as_compose_reads_them_and_a_missing_directory_is_made_for_any_user(docker):
     Path("compose.yaml").write_text("""
 x-common: &common {image: sandbox-lab/user, pids_limit: 100, cpus: 0.5}
 services:
@@ -191,20 +228,20 @@ services:
       C: 1.10
       D: ${UNSET:-${NOR_THIS:-inner}}
 """)
-    assert printed_by("echo $PWD $A $B $C $D", "compose.yaml") == "/new no 12:30 1.10 inner\n"
+    assert printed_by("echo $PWD $A $B $C $D", "compose.yaml") == "/new no 12:30 1.1 inner\n"
 
 
 @pytest.mark.parametrize(
     ("services", "cause"),
     [
-        ("{default: {image: a, shm_size: 1g, hostname: b}}", "shm_size.*hostname"),
+        ("{default: {image: a, sysctls: {a: b}}}", "sysctls"),
         ("{default: {image: '${'}}", "cannot fill in"),
-        ("{default: }", "services.default"),
-        ("{default: {image: a}, victim: {image: b}}", "several services"),
+        ("{default: }", "services"),
+        ("{default: {image: a, depends_on: [victim]}}", "victim"),
         ("{default: {image: a, cap_add: [NET_ADMIN]}}", "cap_add"),
         ("{default: {image: a, volumes: ['cache:/cache']}}", "cache"),
         ("{default: {image: '${NOT_SET}'}}", "NOT_SET"),
-        ("{default: {image: a, mem_limit: lots}}", "memory"),
+        ("{default: {image: a, mem_limit: lots}}", "mem_limit"),
         ("{default: {}}", "image"),
         ("{default: 3}", "compose.yaml"),
         ("[", "compose.yaml"),

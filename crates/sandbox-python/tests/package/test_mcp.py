@@ -209,12 +209,16 @@ async def test_a_job_is_waited_for_and_typed_to(model, _):
 
 @served()
 async def test_a_long_file_is_cut_between_lines_in_constant_memory(model, world):
-    await model.call("exec", command="seq -f '%0200g' 3000 >long; yes $(seq 99) | head -c 200M >big")
+    await model.call(
+        "exec", command="seq -f '%0200g' 3000 >long; yes $(seq 99) | head -c 200M >big"
+    )
     lines = (await model.call("read_file", path="long")).splitlines()[:-1]
     [gap] = [line for line in lines if len(line) != 200]
     before, after = lines[lines.index(gap) - 1], lines[lines.index(gap) + 1]
     assert f"lines {int(before) + 1} to {int(after) - 1} are left out" in gap
-    said = await model.call("read_file", path="big", start_line=700000.0, end_line=700000, numbered=True)
+    said = await model.call(
+        "read_file", path="big", start_line=700000.0, end_line=700000, numbered=True
+    )
     assert said.startswith("700000\t1 2 3 ")
     find = ["pgrep", "-P", str(os.getpid()), "-f", " mcp$"]
     server = await asyncio.to_thread(subprocess.check_output, find, text=True)

@@ -14,7 +14,9 @@ def test_a_profile_is_measured_stopped_and_purged(anywhere):
     assert manager.status().usage.memory_bytes > 1 << 20
     assert [(past.kind, past.exit_code) for past in manager.history()] == [("command", 3)]
     assert [info.task for info in manager.list(all_profiles=True)] == ["a", "b"]
-    assert [(task.task, task.done, task.error) for task in manager.stop_all()] == [("a", True, None)]
+    assert [(task.task, task.done, task.error) for task in manager.stop_all()] == [
+        ("a", True, None)
+    ]
     manager.remove_all()
     [stored] = manager.list(stored=True)
     assert stored.state == "stored" and stored.usage.disk_bytes > 0

@@ -22,6 +22,9 @@ class AsyncFiles:
     def __init__(self, handle: Handle) -> None:
         self._handle = handle
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {self._handle.native.id()}>"
+
     def _as(self, user: object) -> _native.Files:
         return self._handle.native.files(_arguments.user(user))
 
@@ -105,6 +108,19 @@ class AsyncFiles:
         """Describes what a directory holds, in order of name."""
         call = self._as(user).list(_arguments.path("path", path))
         return [build(FileInfo, file) for file in json.loads(await result_of(self._handle, call))]
+
+    async def exists(self, path: Path, *, user: str | int | None = None) -> bool:
+        """Whether anything is there, even a link that leads nowhere."""
+        return await result_of(self._handle, self._as(user).exists(_arguments.path("path", path)))
+
+    async def mkdir(self, path: Path, *, user: str | int | None = None) -> None:
+        """Makes a directory, and those above it, unless it is there."""
+        await result_of(self._handle, self._as(user).mkdir(_arguments.path("path", path)))
+
+    async def rename(self, source: Path, target: Path, *, user: str | int | None = None) -> None:
+        """Renames a file or a directory in one step. A file that has the new name is replaced."""
+        source, target = _arguments.path("source", source), _arguments.path("target", target)
+        await result_of(self._handle, self._as(user).rename(source, target))
 
     async def remove(
         self, path: Path, *, recursive: bool = False, user: str | int | None = None

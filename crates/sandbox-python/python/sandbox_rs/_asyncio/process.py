@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from .. import _arguments, _native
 from .._arguments import Data
-from .._errors import SandboxError
+from .._errors import InvalidInputError, SandboxError
 from .._handle import Handle
 from .._results import Chunk, Output, output_of
 from .._waiting import wait_in_loop
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 _Result = TypeVar("_Result")
+_SIGNALS = 32
 
 
 class AsyncProcess:
@@ -72,6 +73,21 @@ class AsyncProcess:
         """Changes a terminal's size."""
         rows, columns = _arguments.short("rows", rows), _arguments.short("columns", columns)
         await self._watch(self._native.resize(rows, columns))
+
+    @property
+    def pid(self) -> int | None:
+        """The id of its process in the sandbox. `None` for a terminal, and if it did not start."""
+        return self._native.pid()
+
+    async def send_signal(self, signal: int) -> None:
+        """Signals a lone program itself, or a longer script's whole process group."""
+        number = _arguments.short("signal", signal)
+        if not 0 < number < _SIGNALS:
+            raise InvalidInputError(f"signal: {number} is not the number of one")
+        await self._watch(self._native.signal(number))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} pid={self.pid}>"
 
     def cancel(self) -> None:
         """Ends the command and all its processes. Its outcome is then `cancelled`."""

@@ -23,6 +23,9 @@ class Files:
     def __init__(self, handle: Handle) -> None:
         self._handle = handle
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {self._handle.native.id()}>"
+
     def _as(self, user: object) -> _native.Files:
         return self._handle.native.files(_arguments.user(user))
 
@@ -106,6 +109,19 @@ class Files:
         """Describes what a directory holds, in order of name."""
         call = self._as(user).list(_arguments.path("path", path))
         return [build(FileInfo, file) for file in json.loads(result_of(self._handle, call))]
+
+    def exists(self, path: Path, *, user: str | int | None = None) -> bool:
+        """Whether anything is there, even a link that leads nowhere."""
+        return result_of(self._handle, self._as(user).exists(_arguments.path("path", path)))
+
+    def mkdir(self, path: Path, *, user: str | int | None = None) -> None:
+        """Makes a directory, and those above it, unless it is there."""
+        result_of(self._handle, self._as(user).mkdir(_arguments.path("path", path)))
+
+    def rename(self, source: Path, target: Path, *, user: str | int | None = None) -> None:
+        """Renames a file or a directory in one step. A file that has the new name is replaced."""
+        source, target = _arguments.path("source", source), _arguments.path("target", target)
+        result_of(self._handle, self._as(user).rename(source, target))
 
     def remove(
         self, path: Path, *, recursive: bool = False, user: str | int | None = None

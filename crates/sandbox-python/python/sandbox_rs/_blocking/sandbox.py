@@ -14,8 +14,21 @@ from .._fake import Fake
 from .._handle import Handle
 from .._keywords import Settings
 from .._logging import log
-from .._results import Change, Diff, Job, JobLog, Output, Port, build, changes_of, output_of
-from .._settings import OnProgress, native_settings
+from .._opening import opens_in_thread
+from .._results import (
+    Change,
+    Diff,
+    Job,
+    JobLog,
+    Output,
+    Port,
+    Snapshot,
+    build,
+    changes_of,
+    output_of,
+    snapshot_of,
+)
+from .._settings import OnProgress, native_settings, warn_if_named_like_an_image
 from .._waiting import wait_in_thread
 from .calls import chunks_of, result_of
 from .files import Files
@@ -24,6 +37,10 @@ from .process import Process
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
+
+
+def _id_of(job: str | Job) -> str:
+    return job.id if isinstance(job, Job) else _arguments.text("id", job)
 
 
 class Sandbox:
@@ -47,6 +64,7 @@ class Sandbox:
         return sandbox
 
     @classmethod
+    @opens_in_thread
     def open(
         cls,
         task: str | None = None,
@@ -66,6 +84,8 @@ class Sandbox:
         `progress` is called on another thread, during a pull or a long copy.
         A call that gives `copy_cwd` syncs a copy that exists.
         """
+        if config is None:
+            warn_if_named_like_an_image(task, settings)
         given = native_settings(
             settings,
             task=task,
@@ -78,6 +98,7 @@ class Sandbox:
         return cls._from(given.open())
 
     @classmethod
+    @opens_in_thread
     def open_existing(
         cls,
         task: str | None = None,
@@ -95,6 +116,7 @@ class Sandbox:
         return cls._from(given.open_existing())
 
     @classmethod
+    @opens_in_thread
     def open_for_changes(
         cls,
         task: str | None = None,
@@ -108,6 +130,7 @@ class Sandbox:
         return cls._from(given.open_for_changes())
 
     @classmethod
+    @opens_in_thread
     def private(
         cls,
         task: str | None = None,
@@ -127,6 +150,8 @@ class Sandbox:
             settings, task=task, profile=profile, config=config, progress=progress, fake=fake
         )
         if from_snapshot is None:
+            if config is None:
+                warn_if_named_like_an_image(task, settings)
             return cls._from(given.open_private())
         name = _arguments.text("from_snapshot", from_snapshot)
         return cls._from(given.open_private_from(name))
@@ -135,6 +160,11 @@ class Sandbox:
     def files(self) -> Files:
         """Reads, writes and copies its files."""
         return Files(self._handle)
+
+    @property
+    def id(self) -> str:
+        """The name that `sandbox ls` shows, and that `sandbox shell --id` takes."""
+        return self._handle.native.id()
 
     @property
     def is_private(self) -> bool:
@@ -256,23 +286,23 @@ class Sandbox:
         call = self._handle.native.jobs()
         return [build(Job, job) for job in json.loads(result_of(self._handle, call))]
 
-    def job_log(self, id: str) -> JobLog:
+    def job_log(self, id: str | Job) -> JobLog:
         """Gives what a job has printed so far."""
         pipe = _native.Pipe()
-        call = self._handle.native.job_log(_arguments.text("id", id), False, pipe)
+        call = self._handle.native.job_log(_id_of(id), False, pipe)
         try:
             data = b"".join([chunk for chunk in chunks_of(pipe)])
             return JobLog(data, dropped=result_of(self._handle, call))
         finally:
             call.cancel()
 
-    def follow_job(self, id: str) -> Iterator[bytes]:
+    def follow_job(self, id: str | Job) -> Iterator[bytes]:
         """Gives a job's log as it grows, until the job ends.
 
         Where bytes were dropped before they could be read, it gives `[… N bytes dropped …]`.
         """
         pipe = _native.Pipe()
-        call = self._handle.native.job_log(_arguments.text("id", id), True, pipe)
+        call = self._handle.native.job_log(_id_of(id), True, pipe)
         try:
             for chunk in chunks_of(pipe):
                 yield chunk
@@ -281,16 +311,52 @@ class Sandbox:
         finally:
             call.cancel()
 
-    def wait_job(self, id: str) -> Output:
-        """Waits for a job to end. Its output is in the log, not in the result."""
-        return output_of(
-            result_of(self._handle, self._handle.native.wait_job(_arguments.text("id", id)))
-        )
+    def wait_job(self, id: str | Job, timeout: float | None = None) -> Output:
+        """Waits for a job to end. Its output is in the log, not in the result.
 
-    def kill_job(self, id: str) -> Job:
+        It raises `TimeoutError` if `timeout` seconds pass first, and the job runs on.
+        """
+        millis = _arguments.millis("timeout", timeout) or None
+        over = result_of(self._handle, self._handle.native.wait_job(_id_of(id), millis))
+        if over is None:
+            raise TimeoutError(f"the job did not end in {timeout} s")
+        return output_of(over)
+
+    def kill_job(self, id: str | Job) -> Job:
         """Ends a job and all its processes."""
-        call = self._handle.native.kill_job(_arguments.text("id", id))
+        call = self._handle.native.kill_job(_id_of(id))
         return build(Job, json.loads(result_of(self._handle, call)))
+
+    def kill_processes(self) -> None:
+        """Kills all that earlier commands and jobs have left running, as before a grader.
+
+        Only the image's own entrypoint, and what that has started, goes on.
+        """
+        result_of(self._handle, self._handle.native.kill_processes())
+
+    def save_snapshot(self, name: str, *, force: bool = False) -> Snapshot:
+        """Saves it as a snapshot of its task, for `private(task, from_snapshot=name)`."""
+        name, force = _arguments.text("name", name), _arguments.switch("force", force)
+        call = self._handle.native.save_snapshot(name, force)
+        return snapshot_of(json.loads(result_of(self._handle, call)))
+
+    @opens_in_thread
+    def fork(self) -> Self:
+        """Gives a private sandbox with its files, shell state and rules, but no process."""
+        return self._from(self._handle.native.fork())
+
+    def keep(self, task: str) -> None:
+        """Makes a new task of it as it is now, to be entered when this handle is gone."""
+        result_of(self._handle, self._handle.native.keep(_arguments.text("task", task)))
+
+    def services(self) -> list[str]:
+        """The names of the services of its Compose file, the main one first."""
+        return list(json.loads(result_of(self._handle, self._handle.native.services())))
+
+    @opens_in_thread
+    def service(self, name: str) -> Self:
+        """Gives a handle to one of those. Closing that leaves the service running."""
+        return self._from(self._handle.native.service(_arguments.text("name", name)))
 
     def diff(
         self, *paths: Path, exclude: Sequence[str] = (), from_snapshot: str | None = None
@@ -376,6 +442,9 @@ class Sandbox:
     def close_and_remove(self) -> None:
         """Closes, and removes even a long-lived sandbox. Its durable directories stay."""
         result_of(self._handle, self._handle.native.close(True))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.id}>"
 
     def __enter__(self) -> Self:
         return self

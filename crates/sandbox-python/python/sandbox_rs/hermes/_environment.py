@@ -104,7 +104,7 @@ class DockerEnvironment:
 
     def fetch_realpath(self, remote_path: str) -> str | None:
         """Where a path leads, for Hermes to judge before it sends that file as an attachment."""
-        path = self._printed_by(_harness.program(["readlink", "-f", "--", remote_path]))
+        path = self._printed_by(["exec", "readlink", "-f", "--", remote_path])
         return path if path and path.startswith("/") else None
 
     def fetch_file(self, remote_path: str, local_dest: Path | str, *, max_bytes: int) -> None:

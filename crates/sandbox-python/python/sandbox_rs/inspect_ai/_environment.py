@@ -1,9 +1,12 @@
 """A private sandbox for each sample."""
 
 import errno
+import json
 import os
+import shlex
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +14,7 @@ from inspect_ai.util import (
     ComposeConfig,
     ExecResult,
     OutputLimitExceededError,
+    SandboxConnection,
     SandboxEnvironment,
     SandboxEnvironmentLimits,
     SandboxTimeoutError,
@@ -22,6 +26,7 @@ from inspect_ai.util import (
 )
 
 from .. import (
+    AsyncManager,
     AsyncSandbox,
     EngineUnavailableError,
     InvalidInputError,
@@ -29,44 +34,67 @@ from .. import (
     OutcomeUnknownError,
     SandboxError,
     StartFailedError,
-    _dockerfile,
     _harness,
 )
-from .._logging import log, log_notices
-from . import _compose
-from ._service import Build, Service
+from .._arguments import Program
+from .._logging import log_notices
 
 _DEFAULT_IMAGE = "python:3.12-bookworm"
+_KEPT = "kept-by-inspect-"
+"""How the name starts of each task that `--no-sandbox-cleanup` has left."""
 
-# The images that have been built for the tasks that are running.
-_built: dict[Build, str] = {}
+# The main sandbox of each sample that has not been cleaned up.
+_running: set[AsyncSandbox] = set()
 
 
-def _service(config: object, metadata: dict[str, str]) -> Service:
+def _settings(config: object, metadata: dict[str, str]) -> tuple[dict[str, object], bool]:
+    """The settings for a task's configuration, and whether that gives the network by default."""
+    variables = {
+        f"SAMPLE_METADATA_{key.replace(' ', '_').upper()}": str(value)
+        for key, value in metadata.items()
+    }
     if config is None:
-        return Service({})
+        return {}, False
     if isinstance(config, ComposeConfig):
-        return _compose.service_of(config.model_dump(exclude_none=True, by_alias=True), Path.cwd())
+        keys = config.model_dump(mode="json", exclude_none=True, by_alias=True)
+        text = json.dumps(keys, ensure_ascii=False)
+        return {"compose": _harness.compose(Path.cwd(), [text], variables)}, True
     if not isinstance(config, str):
         raise InvalidInputError(f"sandbox-rs cannot be set up by a {type(config).__name__}")
-    file = Path(config)
+    file = Path(config).absolute()
     if file.suffix == ".toml":
-        return Service({"config": file})
+        return {"config": file}, False
     if is_compose_yaml(config) or file.suffix in (".yaml", ".yml"):
-        return _compose.read(file, metadata)
+        return {"compose": _harness.compose(file.parent, [file], variables)}, True
     if is_dockerfile(config):
-        return Service({}, build=Build(file.absolute(), file.absolute().parent))
-    return Service({"image": config})
+        build = {"dockerfile": file.name}
+        only = _harness.document("default", build=build, command=_harness.KEEP_ALIVE)
+        return {"compose": _harness.compose(file.parent, [only])}, False
+    return _harness.settings_for_image(config), False
+
+
+def _shell_command(*options: str) -> str:
+    program = Path(sys.executable).with_name("sandbox")
+    return shlex.join([str(program) if program.exists() else "sandbox", "shell", *options])
+
+
+async def _keep(sandbox: AsyncSandbox) -> str:
+    """Makes a task of a sample's sandbox, and says how to enter that."""
+    task = _KEPT + sandbox.id.rsplit("-", 1)[-1]
+    try:
+        await sandbox.keep(task)
+    except SandboxError as error:
+        return f"{sandbox.id} could not be kept: {error.message}"
+    return f"{sandbox.id} is kept: {_shell_command('--task', task)}"
 
 
 class Environment(SandboxEnvironment):
     """A sample's sandbox, from an image's name, a TOML file of ours, a Dockerfile or Compose."""
 
-    def __init__(self, sandbox: AsyncSandbox, service: Service) -> None:
+    def __init__(self, sandbox: AsyncSandbox) -> None:
         super().__init__()
         self.sandbox = sandbox
         """The sandbox itself, as for forwarding a port."""
-        self._service = service
 
     @classmethod
     def config_files(cls) -> list[str]:
@@ -86,34 +114,32 @@ class Environment(SandboxEnvironment):
 
     @classmethod
     async def task_cleanup(cls, task_name: str, config: object, cleanup: bool) -> None:
-        _built.clear()
+        left = list(_running)
+        _running.clear()
+        for sandbox in left:
+            async with sandbox:
+                if not cleanup:
+                    print(await _keep(sandbox), file=sys.stderr)
+        if left and not cleanup:
+            print("To delete them: inspect sandbox cleanup sandbox-rs", file=sys.stderr)
+
+    @classmethod
+    async def cli_cleanup(cls, id: str | None) -> None:
+        for task in {info.task for info in await AsyncManager().list(stored=True)}:
+            if task.startswith(_KEPT) and id in (None, task):
+                await AsyncManager(task).purge()
 
     @classmethod
     async def sample_init(
         cls, task_name: str, config: object, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
-        service = _service(config, metadata)
-        if build := service.build:
-            if build not in _built:
-                _built[build] = await _dockerfile.build(
-                    build.dockerfile, build.context, service.settings, build.flags
-                )
-            service.settings["image"] = _built[build]
+        settings, network = _settings(config, metadata)
         image = _DEFAULT_IMAGE if config is None else None
-        opening = _harness.open_for_sample(
-            task_name,
-            service.settings,
-            needs_network=service.expects_network,
-            network=False,
-            image=image,
-        )
+        opening = _harness.open_for_sample(task_name, settings, network=network, image=image)
         sandbox = await AsyncSandbox._from(opening)
-        if directory := service.settings.get("cwd"):
-            log_notices((await sandbox.exec(**_harness.mkdir_keywords(directory))).notices)
-        if service.command:
-            words = _harness.program(service.command)
-            await sandbox.start_job(words, env=service.env, user=service.user, fresh=True)
-        return {service.name: cls(sandbox, service)}
+        _running.add(sandbox)
+        main, *others = await sandbox.services() or ["default"]
+        return {main: cls(sandbox)} | {name: cls(await sandbox.service(name)) for name in others}
 
     @classmethod
     async def sample_cleanup(
@@ -124,19 +150,13 @@ class Environment(SandboxEnvironment):
         interrupted: bool,
     ) -> None:
         for environment in environments.values():
-            ours = environment.as_type(cls)
-            try:
-                if ours._service.command and not interrupted:
-                    await ours._warn_if_the_command_failed()
-            finally:
-                await ours.sandbox.close()
+            sandbox = environment.as_type(cls).sandbox
+            _running.discard(sandbox)
+            await sandbox.close()
 
-    async def _warn_if_the_command_failed(self) -> None:
-        with suppress(SandboxError):
-            for job in await self.sandbox.jobs():
-                if job.exit_code:
-                    end = (await self.sandbox.job_log(job.id)).text[-500:]
-                    log.warning("the service's command ended with %d: %r", job.exit_code, end)
+    async def connection(self, *, user: str | None = None) -> SandboxConnection:
+        command = _shell_command("--id", self.sandbox.id, *(["--user", user] if user else []))
+        return SandboxConnection(type="sandbox-rs", command=command)
 
     async def exec(
         self,
@@ -153,20 +173,19 @@ class Environment(SandboxEnvironment):
         try:
             with _as_inspect_errors():
                 output = await self.sandbox.exec(
-                    _harness.program(cmd),
+                    Program(cmd),
                     workdir=cwd or None,
-                    env=self._service.env | (env or {}),
-                    user=user or self._service.user,
+                    env=env,
+                    user=user or None,
                     timeout=timeout or 0,
                     stdin=input,
                     max_output=SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE,
-                    fresh=True,
                 )
         except NotFoundError as error:
             # As `docker exec` answers for a directory or a user that is not there.
             return ExecResult(success=False, returncode=126, stdout="", stderr=error.message)
         log_notices(output.notices)
-        if output.outcome == "timed_out":
+        if output.timed_out:
             message = f"Command timed out after {timeout} seconds"
             raise SandboxTimeoutError(message, _harness.all_text(output) or None, reason="command")
         if output.stdout_dropped or output.stderr_dropped:
@@ -199,7 +218,7 @@ class Environment(SandboxEnvironment):
     async def _file_user(self, user: str | None) -> str | None:
         """The user for a file operation. Inspect must tell a missing user from a missing file."""
         if user is None:
-            return self._service.user
+            return None
         try:
             await self.sandbox.files.stat("/", user=user)
         except (InvalidInputError, NotFoundError) as error:
@@ -208,9 +227,8 @@ class Environment(SandboxEnvironment):
 
 
 def _is_refusal_to_run(program: str, stderr: str) -> bool:
-    """Whether it was the shell that said so of `program`, and not `program` of something else."""
-    first_line = stderr.partition("\n")[0]
-    return first_line.endswith(f"{Path(program).name}: Permission denied")
+    """Whether it was the sandbox that said so of `program`, and not `program` of something else."""
+    return stderr.startswith(f"sandbox: cannot start {program} ")
 
 
 @contextmanager
