@@ -107,7 +107,7 @@ fn a_root_is_kept_across_a_stop_and_in_a_snapshot(w: &World) {
 }
 
 /// Runs a script as a user who has an account, and with `ids` subordinate ones, in a mount namespace of its own.
-fn as_user(w: &World, ids: bool, script: &str) -> String {
+pub fn as_user(w: &World, ids: bool, script: &str) -> String {
     own_store(w);
     w.write("passwd", format!("root:x:0:0::/:\nlab:x:{ORDINARY_UID}:{ORDINARY_UID}::/:\n"));
     w.write("ids", if ids { "other:100000:65536\nlab:900000:10\nlab:1000000:65536\n" } else { "" });

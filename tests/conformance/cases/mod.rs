@@ -4,11 +4,14 @@ mod admin;
 mod agent_tasks;
 mod agents;
 mod allowed_requests;
+mod builds;
 mod cleanup;
 mod clients_of_the_gate;
 mod commands;
+mod compose;
 mod defaults;
 mod deployments;
+mod docker_behaviour;
 mod dropped_output;
 mod files;
 mod fresh_commands;
@@ -65,6 +68,9 @@ pub const ALL: &[&[crate::Case]] = &[
     allowed_requests::CASES,
     agent_tasks::CASES,
     agents::CASES,
+    builds::CASES,
+    compose::CASES,
+    docker_behaviour::CASES,
     cleanup::CASES,
     clients_of_the_gate::CASES,
     commands::CASES,

@@ -41,6 +41,7 @@ const DOMAIN_LIBRARIES: &[&str] = &[
     "futures-io",
     "hex",
     "imara-diff",
+    "parse-dockerfile",
     "psl",
     "secrecy",
     "serde",
