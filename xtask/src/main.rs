@@ -8,6 +8,7 @@ mod install;
 mod lab;
 mod layers;
 mod python;
+mod real_files;
 mod report;
 mod soak;
 mod test;
@@ -24,8 +25,9 @@ const USAGE: &str = "usage: cargo xtask TASK
   soak --snapshots ROUNDS         only the saves, rollbacks, forks and applies that are cut off
   compat [FILTER]                 open each release's sandboxes, and run the examples in the last one's docs
   fuzz [SECONDS]                  run each parser's fuzz target, by default for 300 s
-  bench [--quick|--python|--snapshots|--git|--network|--agent|--images]
+  bench [--quick|--python|--snapshots|--git|--network|--agent|--images|--tasks]
                                   measure against the peers, and draw docs/latency.svg
+  real-files                      count the Compose files and Dockerfiles of inspect_evals that we take
   install-check                   install with cargo and with pip, in each way, and try each
   release-check                   compat, a short soak and install-check, which are too slow for CI";
 
@@ -64,6 +66,8 @@ fn main() -> ExitCode {
         ["bench", "--network"] => bench::run_network(),
         ["bench", "--agent"] => bench::run_agent(),
         ["bench", "--images"] => bench::run_images(),
+        ["bench", "--tasks"] => bench::run_tasks(),
+        ["real-files"] => real_files::check(),
         ["bench", "--quick"] => bench::run(true),
         ["install-check"] => install::check(),
         ["release-check"] => {

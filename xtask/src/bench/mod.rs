@@ -10,6 +10,7 @@ mod latency;
 mod network;
 mod python;
 mod snapshots;
+mod tasks;
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -143,6 +144,10 @@ pub fn run_images() -> Result {
     images::measure(&Bench::new(true)?).map(print_verdicts)
 }
 
+pub fn run_tasks() -> Result {
+    tasks::measure(&Bench::new(true)?).map(print_verdicts)
+}
+
 pub fn run(quick: bool) -> Result {
     let bench = Bench::new(quick)?;
     let (rows, mut verdicts) = latency::measure(&bench)?;
@@ -159,6 +164,7 @@ pub fn run(quick: bool) -> Result {
             network::measure,
             agent::measure,
             python::measure,
+            tasks::measure,
         ] {
             print_verdicts(measure(&bench)?);
         }
