@@ -22,7 +22,7 @@ const OF_A_SAMPLE: [(&str, &str); 3] = [
 
 pub fn check() -> Result {
     let lab = Lab::open()?;
-    let suite = lab.0.join(PACKAGE);
+    let suite = lab.0.join("real-files").join(PACKAGE);
     if !suite.exists() {
         read(&mut lab.script("python", &["tools"]))?;
         let install = ["install", "--no-deps", "--ignore-requires-python", PACKAGE, "--target"];
@@ -65,8 +65,11 @@ fn refusals(
         }
     }
     println!("{flag} on {runtime}: {} of {} accepted", files.len() - refused.len(), files.len());
-    for message in refused.values() {
-        println!("  {}", message.split_once("inspect_evals/").map_or(&**message, |it| it.1));
+    for (file, message) in &refused {
+        let file = file.display().to_string();
+        let line =
+            if message.contains(&file) { message.clone() } else { format!("{file}: {message}") };
+        println!("  {}", line.split_once("inspect_evals/").map_or(&*line, |it| it.1));
     }
     Ok(refused)
 }

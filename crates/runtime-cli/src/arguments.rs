@@ -209,7 +209,8 @@ fn mount_flag(mount: &Mount, syntax: FlagSyntax) -> Result<String> {
             format!("target={}", mount.target),
         ];
         if mount.read_only {
-            fields.push("readonly".into());
+            // Podman knows the longer word only for a bind.
+            fields.push(if kind == "volume" { "ro" } else { "readonly" }.into());
         }
         if container::starts_empty(mount, syntax.server) {
             fields.push("volume-nocopy".into());

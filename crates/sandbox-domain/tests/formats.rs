@@ -34,11 +34,13 @@ fn a_task_keeps_its_name_and_its_durable_directories() {
 
 #[test]
 fn a_record_with_every_setting_is_read_whole() {
-    let record = Record::decode(RECORD.as_bytes()).unwrap().unwrap();
-    assert_eq!(
-        serde_json::from_slice::<Value>(&record.encode()).unwrap(),
-        RECORD.parse::<Value>().unwrap()
-    );
+    for text in [RECORD, include_str!("v1/record-with-services.json")] {
+        let record = Record::decode(text.as_bytes()).unwrap().unwrap();
+        assert_eq!(
+            serde_json::from_slice::<Value>(&record.encode()).unwrap(),
+            text.parse::<Value>().unwrap()
+        );
+    }
 }
 
 #[test]

@@ -172,14 +172,16 @@ END
 RUN cat <<A >/out/piped && echo '<<NOT' >>/out/piped
 $WHO
 A
+RUN mkdir -m 2775 /out/team && chgrp 9 /out/team
+RUN touch /out/team/inherits
 RUN --mount=type=cache,target=/cache echo run >>/cache/runs && cp /cache/runs /out/"#;
     write_dockerfile(w, steps);
     assert_eq!(
         built(
             w,
-            "cd /out; stat -c '%a %u' file; cat ONE TWO script own piped runs; ls /cache 2>/dev/null; true"
+            "cd /out; stat -c '%a %u:%g' file team/*; cat ONE TWO script own piped runs; ls /cache 2>/dev/null; true"
         ),
-        "750 1000\nhello world\nhello $WHO\nworld\nmore\nawk\nworld\n<<NOT\nrun"
+        "750 1000:1000\n644 0:9\nhello world\nhello $WHO\nworld\nmore\nawk\nworld\n<<NOT\nrun"
     );
     w.ok(&["image", "build", "--no-cache", "-t", "app", "."]);
     assert_eq!(built(w, "cat /out/runs"), "run\nrun");

@@ -9,6 +9,7 @@ use crate::world::World;
 
 crate::cases![
     layers_delete_replace_and_hide_as_on_an_engine: Store,
+    a_layer_may_lean_on_those_below_it: Store,
     a_hostile_layer_reaches_nothing_and_a_bad_one_leaves_nothing: Store,
     an_archive_is_the_same_from_any_directory_and_is_read_again_when_it_changes: Store,
     an_image_for_another_platform_takes_no_name_from_this_ones: Store,
@@ -49,6 +50,18 @@ fn layers_delete_replace_and_hide_as_on_an_engine(w: &World) {
         "stat -c '%n %h %u' $(find /a /b /c ! -type d | sort)",
     ]);
     assert_eq!(found, "/a/kept 1 0\n/b/new 2 0\n/b/same 2 0\n/c/far 1 65534");
+}
+
+fn a_layer_may_lean_on_those_below_it(w: &World) {
+    own_store(w);
+    w.host("mkdir -p lower/own upper/own; echo old >lower/own/f; chmod 2750 lower/own; echo new >upper/own/g").ok();
+    let lower = w.host("tar -C lower -c --owner 100000 --group 7 own").bytes;
+    let upper = w.host("tar -C upper -c own/g").bytes;
+    write_image(w, &[lower, upper, archive(&[("twin", EntryType::Link, b"own/f")])], |_| {});
+    w.host("mkdir layout; tar -C layout -xf image.tar").ok();
+    let script = "stat -c '%a %u:%g' /own; cat /twin /own/g; id -u";
+    let seen = w.ok(&["run", "--image", "./layout", "--user", "100000", script]);
+    assert_eq!(seen, "2750 100000:7\nold\nnew\n100000");
 }
 
 fn a_hostile_layer_reaches_nothing_and_a_bad_one_leaves_nothing(w: &World) {

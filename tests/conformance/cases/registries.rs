@@ -1,9 +1,10 @@
 //! How the native runtime pulls from registries that misbehave. Each case serves its own, on loopback.
 
+use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use serde_json::json;
 use tar::EntryType;
@@ -14,6 +15,8 @@ use crate::world::World;
 
 crate::cases![
     a_response_without_end_is_refused_at_once: Store,
+    a_pull_outlasts_a_busy_registry_and_resumes_a_layer: Store,
+    a_mirror_in_podmans_settings_is_asked_first: Store,
     a_token_is_fetched_and_renewed_and_a_digest_is_checked: Store,
 ];
 
@@ -133,4 +136,47 @@ fn a_token_is_fetched_and_renewed_and_a_digest_is_checked(w: &World) {
     w.ok(&["image", "pull", &format!("{image}@{pinned}")]);
     let other = format!("{image}@sha256:{}", sha256(b"other"));
     assert!(w.error("image_unavailable", &["image", "pull", &other]).contains("its digest says"));
+}
+
+fn a_pull_outlasts_a_busy_registry_and_resumes_a_layer(w: &World) {
+    own_store(w);
+    let (parts, asked) = (parts_of(busybox(w)), Mutex::new(BTreeSet::new()));
+    let (address, _) = serve(move |head, address| {
+        let found = parts.iter().find(|(_, end, _)| head.contains(&format!("/{end} HTTP")));
+        let (name, content) = match found {
+            _ if head.contains("/token") => ("token", br#"{"token": "t"}"#.to_vec()),
+            Some((name, _, content)) if head.contains("Bearer t") => (*name, content.clone()),
+            _ => return challenge(address),
+        };
+        let (length, half) = (content.len(), content.len() / 2);
+        let (status, body) = match (name, asked.lock().unwrap().insert(name)) {
+            ("token" | "index", true) => ("503 Service Unavailable".into(), &[][..]),
+            ("config", true) => ("429 Too Many Requests".into(), &[][..]),
+            ("layer", true) => (format!("200 OK\r\nContent-Length: {length}"), &content[..half]),
+            ("layer", false) => {
+                let range = head.split_once("bytes=").and_then(|(_, rest)| rest.split_once('-'));
+                let from: usize = range.expect("it asks only for the rest").0.parse().unwrap();
+                let range = format!("Content-Range: bytes {from}-{}/{length}", length - 1);
+                (format!("206 Partial Content\r\n{range}"), &content[from..])
+            }
+            _ => ("200 OK".into(), &content[..]),
+        };
+        (status, Some(body.to_vec()))
+    });
+    assert_eq!(w.ok(&["run", "--image", &format!("{address}/app"), "echo pulled"]), "pulled");
+}
+
+fn a_mirror_in_podmans_settings_is_asked_first(w: &World) {
+    own_store(w);
+    let (address, _) = serve(|_, _| ("404 Not Found".into(), Some(Vec::new())));
+    let image = format!("{address}/busybox");
+    w.error("image_unavailable", &["image", "pull", &image]);
+    let mirror = format!("{}/sandbox-lab", w.registry());
+    w.write(
+        "../home/.config/containers/registries.conf",
+        format!(
+            "[[registry]]\nlocation = '{address}'\n[[registry.mirror]]\nlocation = '{mirror}'\n"
+        ),
+    );
+    assert_eq!(w.ok(&["run", "--image", &image, "echo pulled"]), "pulled");
 }

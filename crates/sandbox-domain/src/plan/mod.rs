@@ -362,7 +362,7 @@ pub fn plan(
         entrypoint,
         command_user: image.user.filter(|_| run_as == RunAs::Root),
         run_as,
-        base_env: git_variables(&mounts).into_iter().chain(of_root).collect(),
+        base_env: git_variables(&mounts, &settings).into_iter().chain(of_root).collect(),
         hardening: hardening::measures(settings.privileges, given_user.is_none()),
         image_volumes: image_volumes(&image.volumes, &mounts, &settings),
         mounts,

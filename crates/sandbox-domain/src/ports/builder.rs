@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 
-use super::engine::OnProgress;
+use super::progress::OnProgress;
 use crate::Result;
 use crate::build::Build;
 use crate::build::steps::{CopyStep, ImageDraft, Layer};

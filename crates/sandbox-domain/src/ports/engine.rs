@@ -10,6 +10,7 @@ use futures_io::{AsyncRead, AsyncWrite};
 
 use super::builder::Builder;
 use super::networks::Networks;
+use super::progress::OnProgress;
 use crate::mounts::mount::{Mount, MountSource};
 use crate::plan::Plan;
 use crate::runtime::capabilities::{
@@ -23,14 +24,13 @@ use crate::settings::{Given, Runtime};
 use crate::snapshot::origin::SavedRoot;
 use crate::snapshot::root::RootStorage;
 use crate::state::identity::Labels;
-use crate::{Error, Progress, Result};
+use crate::{Error, Result};
 
 pub trait Duplex: AsyncRead + AsyncWrite + Send {}
 impl<T: AsyncRead + AsyncWrite + Send> Duplex for T {}
 
 /// A byte stream in both directions, as to a guest.
 pub type Stream = Pin<Box<dyn Duplex>>;
-pub type OnProgress = Arc<dyn Fn(Progress) + Send + Sync>;
 
 /// What goes into the guest's directory.
 pub struct GuestFiles {

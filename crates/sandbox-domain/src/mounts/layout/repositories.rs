@@ -11,12 +11,18 @@ use crate::mounts::mount::{Mount, MountSource};
 use crate::mounts::volumes::MountTarget;
 use crate::mounts::worktrees::{Worktree, lexically};
 use crate::plan::users::RunAs;
-use crate::settings::CwdMount;
+use crate::settings::{CwdMount, Effective, LayoutKind};
 use crate::{Notice, NoticeKind, Result};
 
 /// Variables that make git accept the host user's repositories, and keep it from pruning the host's worktrees.
-pub fn git_variables(mounts: &[Mount]) -> Vec<(String, String)> {
+pub fn git_variables(mounts: &[Mount], settings: &Effective) -> Vec<(String, String)> {
     let has_hosts = mounts.iter().any(|mount| matches!(mount.source, MountSource::Host { .. }));
+    // An image that is used as it is, with no directory of the user's, has the variables that Docker would give it.
+    let has_users =
+        has_hosts && (settings.compose.is_none() || settings.mount_cwd != CwdMount::Off);
+    if settings.layout == LayoutKind::Image && !has_users && settings.copy_cwd == CwdMount::Off {
+        return Vec::new();
+    }
     let mut settings = vec![("safe.directory", if has_hosts { "*" } else { WORKSPACE })];
     if has_hosts {
         settings.push(("gc.worktreePruneExpire", "never"));
