@@ -107,7 +107,12 @@ impl<'a> Opening<'a> {
             attachment.require_shell()?;
         }
         let mut notices = self.notices.for_caller(self.context, self.last, &attachment);
-        if let Some(processes) = attachment.engine.as_ref().and_then(|engine| engine.processes()) {
+        let service = attachment.record.metadata.choices.given.service();
+        // Low limits that a service has asked for are no surprise.
+        if service.is_none_or(|service| service.ulimits.is_empty())
+            && let Some(processes) =
+                attachment.engine.as_ref().and_then(|engine| engine.processes())
+        {
             let has_started = self.has_started && !self.context.call.private;
             notices
                 .extend(rlimits::notice(&processes.resource_limits(&attachment.id), has_started));
