@@ -75,6 +75,14 @@ impl Compose {
 
 /// The error for a service that has not come up. `reason` follows its name.
 pub fn not_up(service: &str, reason: &str) -> Error {
-    let hint = "correct the service; the next call tries again, and {recreate} starts it afresh";
+    let hint = "correct the service, or name one in `service` to look inside; {recreate} starts them afresh";
     Error::new(ErrorKind::StartFailed, format!("the service {service} {reason}"), hint)
+}
+
+/// Refuses a call that names one service, but would act on all.
+pub fn check_is_for_all(service: Option<&str>) -> Result<()> {
+    let Some(service) = service else { return Ok(()) };
+    let message =
+        format!("a task's services stop and go together, so this cannot be for {service} alone");
+    Err(Error::invalid(message, "leave out `service`"))
 }

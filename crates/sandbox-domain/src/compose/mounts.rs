@@ -5,8 +5,11 @@ use super::service::{NamedVolume, Service, Tmpfs};
 use crate::mounts::volumes::{MountTarget, Volume, VolumeSource};
 use crate::settings::Value;
 use crate::settings::units::{ByteSize, GIB};
+use crate::state::identity::digest;
 use crate::{Error, Result};
 
+/// How the name starts that a volume with none is given. No file can spell it.
+pub const ANONYMOUS: &str = "_";
 /// The size of a `tmpfs` that names none. The memory limit may make it less.
 const TMPFS_SIZE: ByteSize = ByteSize(10 * GIB);
 
@@ -32,12 +35,23 @@ pub fn add_volume(service: &mut Service, value: &Value, scope: &Scope<'_>) -> Re
         "bind" => {
             let (path, _) = scope.resolve(&source)?;
             scope.granted.check_mount(&path, scope.directory, !read_only)?;
+            if !scope.host.is_there(&path)? {
+                let message = format!("{} does not exist", path.display());
+                return Err(Error::invalid(message, "make that directory, or correct the path"));
+            }
             let volume =
                 Volume { target, source: VolumeSource::Host(path), read_only, relabel: None };
             service.settings.volumes.get_or_insert_default().insert(volume);
         }
-        // One with no name lasts as long as its container, as any directory of the root does.
-        "volume" if source.is_empty() => {}
+        // It may be there to keep commands from the host's files below a bind, as with node_modules.
+        "volume" if source.is_empty() => {
+            let own = digest(&[service.name.as_bytes(), target.as_str().as_bytes()]);
+            service.volumes.push(NamedVolume {
+                name: format!("{ANONYMOUS}{own}"),
+                target,
+                read_only,
+            })
+        }
         "volume" => service.volumes.push(NamedVolume {
             name: plain_name(&source)?.into(),
             target,

@@ -203,7 +203,7 @@ impl Reader<'_> {
         let Self { compose, declared, tags, .. } = self;
         if compose.services.is_empty() {
             return Err(Error::invalid(
-                "it has no `services`",
+                "it has no `services`, or only some with `profiles`",
                 "check that this is a Compose file",
             ));
         }
@@ -224,11 +224,9 @@ impl Reader<'_> {
                 .networks
                 .keys()
                 .find(|name| *name != "default" && !declared.networks.contains(*name));
-            let volume = service
-                .volumes
-                .iter()
-                .map(|it| &it.name)
-                .find(|name| !declared.volumes.contains(*name));
+            let volume = service.volumes.iter().map(|it| &it.name).find(|name| {
+                !declared.volumes.contains(*name) && !name.starts_with(super::mounts::ANONYMOUS)
+            });
             let dependency = service.depends_on.keys().find(|name| !names.contains(name));
             let unknown = [("networks", network), ("volumes", volume), ("depends_on", dependency)];
             if let Some((key, Some(name))) = unknown.into_iter().find(|(_, name)| name.is_some()) {

@@ -19,6 +19,7 @@ pub trait Host {
     fn resolve(&self, path: &Path) -> Result<(PathBuf, bool)>;
     /// A variable of the caller's.
     fn variable(&self, name: &str) -> Option<String>;
+    fn is_there(&self, path: &Path) -> Result<bool>;
 }
 
 /// Where a service's keys are read.
@@ -46,7 +47,7 @@ impl Scope<'_> {
 pub fn refuse() -> Error {
     Error::unsupported(
         "this cannot be honoured",
-        "take it out, or run the file with Docker Compose",
+        "check its spelling; if that is right, take it out, or run the file with Docker Compose",
     )
 }
 
@@ -65,10 +66,11 @@ pub fn one_or_many(value: &Value) -> Result<Vec<String>> {
 }
 
 pub fn scalar(value: &Value) -> Result<String> {
-    if let Value::Bool(value) = value {
-        Ok(value.to_string())
-    } else {
-        value.text().map(String::from)
+    match value {
+        Value::Bool(value) => Ok(value.to_string()),
+        // Compose writes a whole number with no fraction.
+        Value::Number(text) => Ok(text.strip_suffix(".0").unwrap_or(text).into()),
+        _ => value.text().map(String::from),
     }
 }
 

@@ -84,7 +84,10 @@ impl Compose {
                 let names: Vec<_> =
                     blocked.iter().map(|(_, service)| service.name.as_str()).collect();
                 return Err(Error::invalid(
-                    format!("depends_on: {} wait for each other", names.join(", ")),
+                    format!(
+                        "depends_on: it leads in a circle, so these can never start: {}",
+                        names.join(", ")
+                    ),
                     "break the circle",
                 ));
             }

@@ -25,18 +25,25 @@ impl Host for LocalFiles<'_> {
 
     fn parse_yaml(&self, text: &str) -> Result<Value> {
         let mut options = yaml::options();
-        // As for Compose, `no` and `on` are text, and a key that is there twice is a mistake.
+        // As for Compose, `no` and `on` are text, `022` is octal, and a key that is there twice is a mistake.
+        options.legacy_octal_numbers = true;
         options.strict_booleans = true;
         options.duplicate_keys = serde_saphyr::DuplicateKeyPolicy::Error;
         let parsed = serde_saphyr::from_str_with_options::<Option<Value>>(text, options);
-        let invalid =
-            |error| Error::invalid(format!("it is not YAML: {error}"), "correct that line");
+        let invalid = |error: serde_saphyr::Error| {
+            let reason = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            Error::invalid(format!("it is not YAML: {reason}"), "correct that line")
+        };
         Ok(parsed.map_err(invalid)?.unwrap_or(Value::Null))
     }
 
     fn resolve(&self, path: &Path) -> Result<(PathBuf, bool)> {
         let real = self.0.real(path)?;
         Ok((real.clone(), trace_path(&real)?.kind() == Some(PathKind::File)))
+    }
+
+    fn is_there(&self, path: &Path) -> Result<bool> {
+        Ok(trace_path(path)?.kind().is_some())
     }
 
     fn variable(&self, name: &str) -> Option<String> {
