@@ -11,6 +11,7 @@ use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox, Record};
 
 use crate::context::Context;
 use crate::state::lock::TaskLock;
+use crate::state::records;
 
 /// A context for each sidecar that the task of `main` has a record of.
 pub fn sidecars(context: &Context, main: &CreationMetadata) -> Result<Vec<Context>> {
@@ -26,6 +27,17 @@ pub fn sidecars(context: &Context, main: &CreationMetadata) -> Result<Vec<Contex
     let own = records
         .filter(|record| record.metadata.is_sidecar() && record.metadata.group == main.group);
     Ok(own.map(|record| context.for_task_of(&record.metadata)).collect())
+}
+
+/// The context of the service that the call names, which is its own if it names none.
+pub async fn of_chosen(context: &Context) -> Result<Context> {
+    let Some(name) = &context.call.service else { return Ok(context.clone()) };
+    let main = records::load_local(context).await?.ok_or_else(|| context.not_found())?.metadata;
+    let compose = main.choices.given.compose.unwrap_or_default();
+    match compose.find(name)? {
+        index if index == compose.own => Ok(context.clone()),
+        index => Ok(context.on_task(&compose.sidecar_task(index, &main.task)?)),
+    }
 }
 
 /// Makes the networks and volumes of all the services, before the main one's sandbox.

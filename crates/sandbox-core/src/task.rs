@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use sandbox_domain::build::Build;
+use sandbox_domain::compose;
 use sandbox_domain::lifecycle::reap::ReapPolicy;
 use sandbox_domain::lifecycle::remove::Removal;
 use sandbox_domain::network::stored_rules::StoredRules;
@@ -30,6 +31,7 @@ use crate::network::handle::Network;
 use crate::network::rule_store;
 use crate::ports::SandboxAddress;
 use crate::runtime::select;
+use crate::services;
 use crate::session::sandbox::Sandbox;
 use crate::session::{history, opening, publishing};
 use crate::snapshot::handle::Snapshots;
@@ -79,7 +81,8 @@ impl Task {
     }
 
     pub async fn status(&self) -> Result<Info> {
-        logged!(self.0, "status", status::status(&self.0)).await
+        let context = services::of_chosen(&self.0).await?;
+        logged!(self.0, "status", status::status(&context)).await
     }
 
     pub async fn list(&self, listing: &Listing) -> Result<Vec<Info>> {
@@ -112,12 +115,14 @@ impl Task {
 
     /// Stops the task's sandbox. False if it has none.
     pub async fn stop(&self) -> Result<bool> {
+        compose::check_is_for_all(self.0.call.service.as_deref())?;
         reach::carry_if_possible(&self.0).await;
         logged!(self.0, "stop", remove::stop_task(&self.0)).await
     }
 
     /// Removes the task's sandbox, or purges the task. False if there was nothing to remove.
     pub async fn remove(&self, removal: Removal) -> Result<bool> {
+        compose::check_is_for_all(self.0.call.service.as_deref())?;
         logged!(self.0, "remove", purge::remove(&self.0, removal)).await
     }
 

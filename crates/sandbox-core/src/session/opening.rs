@@ -21,7 +21,10 @@ pub async fn ready(context: Context) -> Result<Sandbox> {
     let sandbox = boxed(|| unprepared(context)).await?;
     let prepare = async {
         boxed(|| reach::sync_if_named(&sandbox)).await?;
-        sandbox.prepare(IfNotSetUp::RunIt).await?;
+        // A sidecar is also to be had while a service is down, to find out why.
+        if !sandbox.leads_to_a_sidecar().await {
+            sandbox.prepare(IfNotSetUp::RunIt).await?;
+        }
         boxed(|| sandbox.chosen_service()).await
     };
     let prepared = prepare.await;
@@ -89,7 +92,9 @@ async fn fit_sample_to_machine(context: &mut Context) -> Result<()> {
 /// Starts the `on_start` of a sandbox that `open` may have woken, for a call that runs no command.
 pub async fn with_jobs(open: impl Future<Output = Result<Sandbox>>) -> Result<Sandbox> {
     let sandbox = open.await?;
-    sandbox.start_jobs_if_set_up().await;
+    if !sandbox.leads_to_a_sidecar().await {
+        sandbox.start_jobs_if_set_up().await;
+    }
     boxed(|| sandbox.chosen_service()).await
 }
 

@@ -77,21 +77,19 @@ impl Sandbox {
         Self::borrowing(context, attachment.clone(), true)
     }
 
+    /// Whether the call's `service` is another than this one.
+    pub(super) async fn leads_to_a_sidecar(&self) -> bool {
+        let Some(name) = &self.context().call.service else { return false };
+        let attachment = self.current().await;
+        attachment.record.metadata.choices.given.service().is_none_or(|own| own.name != *name)
+    }
+
     /// The handle that the call's `service` asks for.
     pub(super) async fn chosen_service(&self) -> Result<Self> {
-        let Some(name) = &self.context().call.service else { return Ok(self.clone()) };
-        if self
-            .current()
-            .await
-            .record
-            .metadata
-            .choices
-            .given
-            .service()
-            .is_some_and(|own| own.name == *name)
-        {
+        let (Some(name), true) = (&self.context().call.service, self.leads_to_a_sidecar().await)
+        else {
             return Ok(self.clone());
-        }
+        };
         let chosen = self.service(name).await?;
         let notices = self.notice_queue().take(self.context());
         chosen.notice_queue().add(notices);
@@ -205,14 +203,29 @@ impl Sandbox {
                 Condition::Healthy => Milestone::Healthy,
                 Condition::Completed => Milestone::Completed,
             };
-            let failure = boxed(|| members[index].reach(until)).await?;
-            failure.map_or(Ok(()), |reason| {
-                Err(compose::not_up(&compose.services[index].name, &reason))
-            })
+            let name = &compose.services[index].name;
+            let failure = boxed(|| members[index].reach(until)).await.map_err(|error| {
+                // As for a `user` that its image does not have.
+                if error.kind() == ErrorKind::NotFound {
+                    compose::not_up(name, &format!("cannot start: {}", error.message()))
+                } else {
+                    error
+                }
+            })?;
+            failure.map_or(Ok(()), |reason| Err(compose::not_up(name, &reason)))
         };
         let start = async |index: usize| {
             for (name, condition) in &compose.services[index].depends_on {
-                reach(compose.find(name)?, *condition).await?;
+                let other = compose.find(name)?;
+                let process = members[other].current().await.record.metadata.main_process.clone();
+                if *condition == Condition::Healthy && process.is_none_or(|it| it.health.is_none())
+                {
+                    return Err(compose::not_up(
+                        name,
+                        "has no health check, which `service_healthy` needs",
+                    ));
+                }
+                reach(other, *condition).await?;
             }
             reach(index, Condition::Started).await
         };
