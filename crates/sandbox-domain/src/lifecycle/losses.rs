@@ -167,7 +167,8 @@ impl Transition<'_> {
         };
         let mut lost = self.lost_dirs();
         lost.push("processes, jobs, shell state, installed packages and all other files".into());
-        let mut message = kept_and_lost(&what, &self.dirs(DirOutcome::Kept), &lost);
+        let kept = [self.dirs(DirOutcome::Kept), volumes_of(metadata)].concat();
+        let mut message = kept_and_lost(&what, &kept, &lost);
         if let unmounted @ [_, ..] = &self.dirs(DirOutcome::Unmounted)[..] {
             message += &format!(
                 ". What was in {} was not deleted, but the new settings may mount something else there",
@@ -196,7 +197,7 @@ RestartCause::OutdatedGuest => "the sandbox was idle and ran an earlier release'
         lost.extend([WORKSPACE, HOME].map(String::from).into_iter().filter(|dir| {
             !metadata.persistent_dirs.contains(dir) && !metadata.on_root.contains(dir)
         }));
-        kept.extend(metadata.on_root.iter().cloned());
+        kept.extend(metadata.on_root.iter().cloned().chain(volumes_of(metadata)));
         let keeps_state = keeps_root || metadata.effective().persistent;
         for (what, stays) in [("shell state", keeps_state), ("installed packages", keeps_root)] {
             if stays { &mut kept } else { &mut lost }.push(what.into());
@@ -206,6 +207,7 @@ RestartCause::OutdatedGuest => "the sandbox was idle and ran an earlier release'
             kept.push(TMP.into());
         }
         let files = match (keeps_tmp, keeps_root) {
+            (true, true) if metadata.on_root.iter().any(|dir| dir == "/run") => "/dev/shm",
             (true, true) => "/var/tmp, /run and /dev/shm",
             (true, false) => "all other directories",
             (false, true) => "/tmp and the other scratch directories",
@@ -214,6 +216,12 @@ RestartCause::OutdatedGuest => "the sandbox was idle and ran an earlier release'
         lost.push(format!("and files in {files}"));
         Notice::new(NoticeKind::Restarted, kept_and_lost(&what, &kept, &lost))
     }
+}
+
+/// Where its service's volumes are.
+fn volumes_of(metadata: &CreationMetadata) -> Vec<String> {
+    let volumes = metadata.choices.given.service().into_iter().flat_map(|service| &service.volumes);
+    volumes.map(|volume| volume.target.as_str().into()).collect()
 }
 
 /// The words for a sandbox that reached `max_lifetime`, to follow "the sandbox".
