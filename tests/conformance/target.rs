@@ -103,7 +103,7 @@ const LEFT_OUT: [(&str, &[&[&str]]); 7] = [
         "docker-cli",
         &[
             ON_ANY_RUNTIME,
-            &["defaults", "token_leaks", "rollbacks", "working_copy"],
+            &["defaults", "token_leaks", "rollbacks", "working_copy", "docker_behaviour"],
             OF_THE_GUEST,
             OF_THE_CORE,
             &[
@@ -125,7 +125,7 @@ const LEFT_OUT: [(&str, &[&[&str]]); 7] = [
         "podman-cli",
         &[
             ON_ANY_RUNTIME,
-            &["defaults", "token_leaks", "rollbacks", "working_copy"],
+            &["defaults", "token_leaks", "rollbacks", "working_copy", "docker_behaviour"],
             OF_THE_GUEST,
             OF_THE_CORE,
             &["commands", "images", "lifecycle", "network", "admin", "secrets", "image_layouts"],

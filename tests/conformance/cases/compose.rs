@@ -19,6 +19,7 @@ crate::cases![
     services_stop_start_and_go_together: Images & Snapshots & Kernel,
     a_killed_caller_leaves_no_service: Images & Snapshots & Kernel,
     each_key_reaches_its_service: Images & Snapshots & Kernel,
+    a_volume_with_no_name_hides_the_hosts_files_and_has_the_images: Images & Snapshots & Kernel,
     a_service_that_does_not_come_up_says_why: Images & Snapshots & Kernel,
     a_port_is_published_on_loopback_alone: Images & Snapshots & Kernel,
     the_tasks_rules_hold_for_each_service: Images & Snapshots & Kernel,
@@ -153,6 +154,10 @@ fn services_stop_start_and_go_together(w: &World) {
         ]),
         "kept\nread-only"
     );
+    assert_eq!(w.json(&["status", "--service", "web"])["task"], "default+web");
+    for verb in ["stop", "rm"] {
+        assert!(w.error("invalid_input", &[verb, "--service", "web"]).contains("together"));
+    }
     assert!(w.error("unsupported", &["snapshot", "save", "x"]).contains("services"));
     w.ok(&["stop"]);
     assert!(w.listed().iter().all(|task| task["state"] == "stopped"), "{:?}", w.listed());
@@ -194,7 +199,7 @@ services:
     command: ['echo $$BOTH >>/tmp/starts; [ $$(wc -l </tmp/starts) = 2 ] && exec sleep 600']
     restart: on-failure
     healthcheck: {test: '[ $$(wc -l </tmp/starts) = 2 ]'}
-    environment: {BOTH: inline, PORT: 8080}
+    environment: {BOTH: inline, PORT: 8080.0, MASK: 022}
     env_file: app.env
     hostname: box
     working_dir: /files
@@ -207,14 +212,24 @@ services:
     depends_on: {seed: {condition: service_completed_successfully}}
 "#,
     );
-    let script = "cat /tmp/starts given /out/built; echo $FROM_FILE $BOTH $PORT $(hostname) $(ulimit -n) $(ulimit -Hn); \
+    let script = "cat /tmp/starts given /out/built; echo $FROM_FILE $BOTH $PORT $MASK $(hostname) $(ulimit -n) $(ulimit -Hn); \
         awk '/far.test/ { print $1 }' /etc/hosts; df -k /dev/shm | awk 'END { print $2 }'; stat -fc %T /scratch";
     assert_eq!(
         up(w, script),
-        "inline\ninline\nmounted\nbuilt\nfile inline 8080 box 500 600\n192.0.2.1\n16384\ntmpfs"
+        "inline\ninline\nmounted\nbuilt\nfile inline 8080 18 box 500 600\n192.0.2.1\n16384\ntmpfs"
     );
     w.ok(&["rm", "--purge"]);
     remove_built_images(w);
+}
+
+fn a_volume_with_no_name_hides_the_hosts_files_and_has_the_images(w: &World) {
+    w.write("var/spool/mine", "");
+    write_file(w, "services: {main: {image: SERVICES, volumes: ['./var:/var', /var/spool, /new]}}");
+    assert_eq!(
+        up(w, "ls -d /var/spool/[cm]*[ne] /new; rm -r /var/spool/*"),
+        "/new\n/var/spool/cron"
+    );
+    assert_eq!(w.host("ls var/spool").ok(), "mine");
 }
 
 fn a_service_that_does_not_come_up_says_why(w: &World) {
@@ -236,6 +251,16 @@ fn a_service_that_does_not_come_up_says_why(w: &World) {
         let said = w.error("start_failed", &["run", "--compose", "compose.yaml", "true"]);
         assert!(words.iter().all(|word| said.contains(word)), "{said}");
     }
+    write_file(
+        w,
+        "services: {main: {image: BUSYBOX, depends_on: {db: {condition: service_healthy}}}, db: {image: BUSYBOX}}",
+    );
+    assert!(
+        w.error("start_failed", &["exec", "--compose", "compose.yaml", "true"])
+            .contains("no health check")
+    );
+    assert_eq!(w.ok(&["exec", "--service", "db", "echo looking"]), "looking");
+    w.ok(&["rm", "--purge"]);
     eventually("no network remains", || networks_of(w).is_empty());
 }
 
@@ -318,6 +343,7 @@ fn what_a_strangers_file_asks_of_the_host_is_refused_by_name(w: &World) {
         ("env_file: link/env", "outside"),
         ("environment: {A: $API_TOKEN}", "API_TOKEN"),
         ("build: ../home", "home"),
+        ("volumes: ['./absent:/x']", "absent"),
         ("imgae: x", "imgae"),
     ] {
         write_file(w, &format!("services: {{main: {{image: BUSYBOX, {keys}}}}}"));

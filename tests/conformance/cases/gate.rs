@@ -43,10 +43,16 @@ fn a_server_of_the_sandboxs_own_never_answers_for_an_allowed_host(w: &World) {
     let fetch = |host, address, port| {
         w.json(&["exec", "--", "python3", "-c", BESIDE_A_SERVER, host, address, port])
     };
+    // There the gate has an interface of its own.
+    let is_apart = w.target.runtime == "native";
     let has_ipv6 = w.run(&["exec", "test -e /proc/net/if_inet6"]).code == 0;
     for (host, port) in [("web.test", "8080"), ("other.test", "80")] {
         for address in ["0.0.0.0", "::"].into_iter().take(1 + usize::from(has_ipv6)) {
             let result = fetch(host, address, port);
+            if is_apart {
+                assert_eq!(result["stdout"], "hello", "{result}");
+                continue;
+            }
             assert_eq!(result["stdout"], "refused", "{result}");
             let message = notice(&result, "network_denied");
             assert!(
@@ -56,7 +62,10 @@ fn a_server_of_the_sandboxs_own_never_answers_for_an_allowed_host(w: &World) {
         }
         assert_eq!(fetch(host, "127.0.0.1", port)["stdout"], "hello");
     }
-    assert_eq!(fetch("web.test", "0.0.0.0", "8080")["stdout"], "taken hello");
+    assert_eq!(
+        fetch("web.test", "0.0.0.0", "8080")["stdout"],
+        if is_apart { "hello" } else { "taken hello" }
+    );
 }
 
 fn the_rules_from_the_log_list_hosts_that_it_has_rotated_away(w: &World) {

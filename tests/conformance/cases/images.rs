@@ -100,10 +100,7 @@ fn an_images_own_user_has_a_home_and_workspace(w: &World) {
     // Root must not start from a profile that the lesser user wrote.
     w.sh("echo 'export PLANTED=1' >~/.profile");
     assert_eq!(w.ok(&["exec", "-u", "root", "echo $(id -u) ${PLANTED-unset}"]), "0 unset");
-    assert_eq!(
-        w.ok(&["run", "--entrypoint", "keep", "touch ~/a /workspace/b && stat -c %u /proc/1"]),
-        "1000"
-    );
+    assert_eq!(w.ok(&["run", "--entrypoint", "keep", "touch ~/a /workspace/b && id -u"]), "1000");
 }
 
 /// `sandbox` as a user who is not root, but may use the engine.

@@ -236,7 +236,11 @@ fn the_gate_ends_with_an_idle_sandbox_and_returns_with_the_next_command(w: &Worl
     ]);
     eventually("it stopped, and its gate too", || w.state() == "stopped" && gates(w).is_empty());
     assert_eq!(w.sh(script), first);
-    assert!(first.starts_with("hello127."));
+    assert!(first.starts_with(if w.target.runtime == "native" {
+        "hello198.1"
+    } else {
+        "hello127."
+    }));
 }
 
 fn a_commands_own_server_finds_port_80_free(w: &World) {
