@@ -6,7 +6,7 @@ use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::ports::Volumes;
 use sandbox_domain::runtime::instance::OrphanedVolume;
 use sandbox_domain::state::identity::Labels;
-use sandbox_engine::{Dialect, container, refusals, responses};
+use sandbox_engine::{container, refusals, responses};
 use serde_json::Value;
 
 use crate::arguments::csv_field;
@@ -65,9 +65,6 @@ impl Volumes for Cli {
     }
 
     async fn orphans(&self, labels: &Labels) -> Result<Vec<OrphanedVolume>> {
-        if self.server == Dialect::Podman {
-            return Ok(Vec::new());
-        }
         let listing = self.names(&["volume", "ls", "--filter=dangling=true"], labels).await?;
         let mut orphans = Vec::new();
         for name in listing.split_whitespace() {
