@@ -47,7 +47,8 @@ TASKS = {
         "mkdir /srv/team; chgrp staff /srv/team; chmod 2770 /srv/team; touch /srv/team/f\n"
         'python3 -c \'import os; os.rename("/srv/team/f", "/tmp/f")\'',
         "stat -c '%a %G' /srv/team /tmp/f /run/lock; su nobody -s /bin/sh -c /srv/own-id\n"
-        "chroot / id; env | cut -d= -f1 | sort | grep -v -e _CA -e SSL -e CERT -e KEEP | xargs",
+        # These tests name a proxy, for which a gate adds variables that point to its roots.
+        "chroot / id; env | grep -v /.sandbox/homes/trust- | cut -d= -f1 | sort | xargs",
         dockerfile="RUN cp /usr/bin/id /srv/own-id && chmod u+s /srv/own-id\n"
         "RUN echo 'export FROM_BASHRC=1' >>~/.bashrc\nENV OWN=1",
     ),
