@@ -1,7 +1,7 @@
 //! How the native runtime pulls from registries that misbehave. Each case serves its own, on loopback.
 
 use std::collections::BTreeSet;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -11,6 +11,8 @@ use tar::EntryType;
 
 use super::image_store::own_store;
 use crate::archives::{archive, busybox, sha256};
+use crate::process::{Ran, first_line, spawn};
+use crate::skip;
 use crate::world::World;
 
 crate::cases![
@@ -18,12 +20,14 @@ crate::cases![
     a_pull_outlasts_a_busy_registry_and_resumes_a_layer: Store,
     a_mirror_in_podmans_settings_is_asked_first: Store,
     a_token_is_fetched_and_renewed_and_a_digest_is_checked: Store,
+    an_identity_token_is_traded_for_a_token: Store,
+    a_registrys_own_authority_is_found_in_certs_d: Store,
 ];
 
 /// A status with any headers, and a body. With no body, 1.5 GB of spaces are sent.
 type Response = (String, Option<Vec<u8>>);
 
-/// Serves HTTP until the suite ends. `respond` gets a request's head and the server's address.
+/// Serves HTTP until the suite ends. `respond` gets a request's head with its body, and the server's address.
 ///
 /// Gives that address, and the number of MiB of spaces that were taken.
 fn serve(respond: impl Fn(&str, &str) -> Response + Send + 'static) -> (String, Arc<AtomicUsize>) {
@@ -35,11 +39,17 @@ fn serve(respond: impl Fn(&str, &str) -> Response + Send + 'static) -> (String, 
         for mut stream in listener.incoming().flatten() {
             let mut request = BufReader::new(&stream);
             // The client tries TLS too.
-            if !request.fill_buf().is_ok_and(|start| start.starts_with(b"GET")) {
+            if !request
+                .fill_buf()
+                .is_ok_and(|start| start.starts_with(b"GET") || start.starts_with(b"POST"))
+            {
                 continue;
             }
-            let head: Vec<_> =
-                request.lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+            let lines = (&mut request).lines().map_while(Result::ok);
+            let mut head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+            let length =
+                head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+            head.extend(std::io::read_to_string(request.take(length.unwrap_or(0))));
             let (status, body) = respond(&head.join("\n"), &address);
             let head = format!("HTTP/1.1 {status}\r\nConnection: close\r\n\r\n");
             let is_endless = body.is_none();
@@ -179,4 +189,49 @@ fn a_mirror_in_podmans_settings_is_asked_first(w: &World) {
         ),
     );
     assert_eq!(w.ok(&["run", "--image", &image, "echo pulled"]), "pulled");
+}
+
+fn an_identity_token_is_traded_for_a_token(w: &World) {
+    own_store(w);
+    let parts = parts_of(busybox(w));
+    let (address, _) = serve(move |request, address| {
+        if request.starts_with("POST /token") && request.contains("refresh_token=stored") {
+            return ("200 OK".into(), Some(br#"{"access_token": "traded"}"#.into()));
+        }
+        match parts.iter().find(|(_, end, _)| request.contains(&format!("/{end} HTTP"))) {
+            Some(part) if request.contains("Bearer traded") => {
+                ("200 OK".into(), Some(part.2.clone()))
+            }
+            _ => challenge(address),
+        }
+    });
+    let login = json!({"auths": {&address: {"auth": "dTo=", "identitytoken": "stored"}}});
+    w.write("../home/.docker/config.json", login.to_string());
+    w.ok(&["image", "pull", &format!("{address}/app")]);
+}
+
+fn a_registrys_own_authority_is_found_in_certs_d(w: &World) {
+    skip::without(&["openssl"]);
+    own_store(w);
+    for (_, end, content) in parts_of(busybox(w)) {
+        for kind in ["manifests", "blobs"] {
+            w.write(&format!("v2/app/{kind}/{end}"), &content);
+        }
+    }
+    w.host(
+        "new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes'; $new -subj /CN=own -keyout ca.key -out ca.crt &&
+        $new -subj /CN=registry -CA ca.crt -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE -keyout own.key -out own.pem",
+    )
+    .ok();
+    let script = "import http.server as h, ssl; s = h.HTTPServer(('127.0.0.1', 0), h.SimpleHTTPRequestHandler)
+c = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER); c.load_cert_chain('own.pem', 'own.key'); s.socket = c.wrap_socket(s.socket, server_side=True)
+import sys, threading; threading.Thread(target=s.serve_forever, daemon=True).start(); print(s.server_port, flush=True); sys.stdin.read()";
+    // It ends with its stdin, also if the case fails.
+    let mut server = spawn(w.program("python3").args(["-c", script]));
+    let address = format!("127.0.0.1:{}", first_line(&mut server));
+    let pull = ["image", "pull", &format!("{address}/app")];
+    assert!(w.error("image_unavailable", &pull).contains("certificate"));
+    w.write(&format!("../home/.docker/certs.d/{address}/ca.crt"), w.host("cat ca.crt").ok());
+    w.ok(&pull);
+    Ran::of(server);
 }

@@ -7,6 +7,7 @@ use crate::target::Need;
 use crate::world::World;
 
 crate::cases![
+    a_fork_is_compared_with_the_snapshot_that_it_came_from: Snapshots,
     a_rollback_puts_back_files_and_shell_state_and_can_be_undone: Snapshots,
     forks_start_alike_share_nothing_and_outlive_the_snapshot: Snapshots,
     all_that_a_file_has_is_kept: Snapshots & Kernel & Api,
@@ -316,4 +317,12 @@ fn a_rollback_brings_back_the_baseline_that_fits_its_workspace(w: &World) {
 
 fn a_cluster_has_no_snapshots(w: &World) {
     assert!(w.error("unsupported", &["snapshot", "save", "s"]).contains("no snapshots"));
+}
+
+fn a_fork_is_compared_with_the_snapshot_that_it_came_from(w: &World) {
+    w.sh("echo old >f");
+    w.ok(&["snapshot", "save", "ready"]);
+    w.ok(&["fork", "r1", "--from", "ready"]);
+    w.ok(&["exec", "--task", "r1", "echo new >f"]);
+    assert!(w.ok(&["diff", "--task", "r1", "--from", "ready"]).ends_with("-old\n+new"));
 }
