@@ -85,11 +85,15 @@ impl Registry {
                 Some(digest) => checked(registry.manifest(digest)?, digest)?,
                 None => registry.manifest(image.tag().unwrap_or("latest"))?,
             };
-            Ok((registry, top))
+            io::Result::Ok((registry, top))
         };
         let mut first_failure = None;
         for scheme in endpoint.schemes {
             match attempt(scheme) {
+                // Then it does speak TLS, and a failure without that says nothing.
+                Err(error) if error.to_string().contains("certificate") => {
+                    first_failure = Some(error)
+                }
                 Err(error) => drop(first_failure.get_or_insert(error)),
                 opened => return opened,
             }
