@@ -188,6 +188,8 @@ fn native_with_images(lab: &Lab) -> Result<Prepared> {
     require(&["newuidmap", "setpriv"])?;
     let registry = registry(lab, "native")?;
     lab.images(&["registry"])?;
+    // One case compares builds with Docker's.
+    if_possible(lab.docker());
     Ok(("native-image", vec![registry]))
 }
 
