@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use sandbox_domain::Result;
 use sandbox_domain::build::Build;
 use sandbox_domain::ports::{EngineBuilder, OnProgress};
-use sandbox_engine::{Dialect, build};
+use sandbox_engine::{Dialect, build, discovery};
 
 use crate::client::Api;
 
@@ -15,10 +15,7 @@ impl EngineBuilder for Api {
             Dialect::Docker => ("docker", "--host"),
             Dialect::Podman => ("podman", "--url"),
         };
-        // A relative entry could name a program that a sandbox wrote.
-        let dirs = std::env::split_paths(self.caller.variable("PATH").unwrap_or_default());
-        let found =
-            dirs.map(|dir| dir.join(name)).find(|path| path.is_absolute() && path.is_file());
+        let found = discovery::on_path(&self.caller, name.as_ref());
         let program = found.unwrap_or_else(|| format!("/usr/bin/{name}").into());
         build::run(
             &self.caller,

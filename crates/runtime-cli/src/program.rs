@@ -32,14 +32,7 @@ pub type CallResult = Result<String, String>;
 
 /// Finds `binary`; else `docker` or `podman` on PATH; else Docker at one of its default paths.
 pub fn find(caller: &Caller, binary: Option<&Path>) -> Result<PathBuf> {
-    let path = caller.variable("PATH").unwrap_or_default();
-    // A relative entry could name a program that a sandbox wrote.
-    let on_path = |name: &Path| {
-        std::env::split_paths(path)
-            .filter(|dir| dir.is_absolute())
-            .map(|dir| dir.join(name))
-            .find(|file| file.is_file())
-    };
+    let on_path = |name: &Path| sandbox_engine::discovery::on_path(caller, name);
     let (found, sought) = match binary {
         Some(binary) if binary.is_absolute() => {
             (binary.exists().then(|| binary.to_owned()), binary.display().to_string())

@@ -1,6 +1,6 @@
-//! Where an engine's API may be.
+//! Where an engine's API and its program may be.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::state::identity::sha256_hex;
@@ -9,6 +9,14 @@ use serde_json::Value;
 pub fn docker_dir(caller: &Caller) -> Option<PathBuf> {
     let named = caller.variable("DOCKER_CONFIG").map(PathBuf::from);
     named.or_else(|| Some(caller.home.as_ref()?.join(".docker")))
+}
+
+/// Finds a program on the caller's PATH. A relative entry is passed over, since it could name one that a sandbox wrote.
+pub fn on_path(caller: &Caller, name: &Path) -> Option<PathBuf> {
+    std::env::split_paths(caller.variable("PATH").unwrap_or_default())
+        .filter(|dir| dir.is_absolute())
+        .map(|dir| dir.join(name))
+        .find(|file| file.is_file())
 }
 
 fn read_json(path: PathBuf) -> Option<Value> {
