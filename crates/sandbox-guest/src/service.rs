@@ -24,7 +24,6 @@ const MAX_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_RESTART_DELAY: Duration = Duration::from_secs(60);
 /// How much of a program's output a failure quotes.
 const MAX_QUOTED: usize = 2000;
-const SHELLS: [&str; 4] = ["ash", "bash", "dash", "sh"];
 
 pub async fn serve(
     guest: &Rc<Guest>,
@@ -181,10 +180,7 @@ async fn become_healthy(
 
 fn is_a_script(pid: Pid) -> bool {
     let words = tree::command_line(pid);
-    words
-        .first()
-        .and_then(|program| program.rsplit('/').next())
-        .is_some_and(|name| SHELLS.contains(&name))
+    words.first().and_then(|program| program.rsplit('/').next()).is_some_and(tree::is_a_shell)
 }
 
 async fn try_check(

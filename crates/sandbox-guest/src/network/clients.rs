@@ -11,8 +11,6 @@ use tokio::time::{Instant, sleep};
 use super::listeners::NameListeners;
 use crate::process::tree;
 
-/// Shells do not count as clients: they outlive the programs that they start, and seldom look anything up.
-const SHELLS: [&str; 4] = ["ash", "bash", "dash", "sh"];
 /// How long listeners stay after a lookup that only a shell can have made.
 const SHELL_TIMEOUT: Duration = Duration::from_secs(1);
 /// With more processes, looking at each would slow every lookup, so only a timeout closes the listeners.
@@ -53,7 +51,8 @@ impl Clients {
         } else {
             let program = |pid: Pid| {
                 let name = std::fs::read_to_string(format!("/proc/{pid}/comm")).ok()?;
-                (!SHELLS.contains(&name.trim())).then(|| (pid, name.trim().to_owned()))
+                // Shells outlive the programs that they start, and seldom look anything up.
+                (!tree::is_a_shell(name.trim())).then(|| (pid, name.trim().to_owned()))
             };
             let programs: Vec<_> = all.into_iter().filter_map(program).collect();
             if programs.is_empty() {

@@ -58,6 +58,11 @@ pub fn children_of(parent: Pid) -> Vec<Pid> {
     children.into_iter().filter_map(|(pid, alive)| alive.then_some(pid)).collect()
 }
 
+/// Whether a program of this name is a shell.
+pub fn is_a_shell(name: &str) -> bool {
+    ["ash", "bash", "dash", "sh"].contains(&name)
+}
+
 /// The words of a process's command line.
 pub fn command_line(pid: Pid) -> Vec<String> {
     let bytes = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
