@@ -51,14 +51,9 @@ pub async fn for_sandbox(context: &Context) -> Result<()> {
         let id = boxed(|| build_once(context, &*engine, build, &[])).await?;
         if !context.call.private
             && !context.call.recreate
-            && let Some(old) =
-                records::load_local(&context.on_task(&task)).await?.map(|record| record.metadata)
-            && old.choices.given.image == Some(build.image_name())
-            && old.image_id.as_ref().is_some_and(|old| {
-                old.trim_start_matches("sha256:") != id.trim_start_matches("sha256:")
-            })
+            && let Some(old) = records::load_local(&context.on_task(&task)).await?
         {
-            return Err(drift::outdated_build(&old, &build.dockerfile));
+            drift::check_build(&old.metadata, build, &id)?;
         }
     }
     Ok(())

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use crate::build::Build;
 use crate::diagnostics::hint;
 use crate::mounts::binds::MountedBind;
 use crate::mounts::layout::env_files;
@@ -201,16 +202,26 @@ pub fn moved_tag(tag: &str, runs_on: &str, tagged: &str) -> Option<Notice> {
     let message =
         format!("the tag {tag} has moved to another image, and the sandbox stays on its own");
     let hint = "{recreate} takes the new one, which keeps the durable directories and the rules, and loses all that was written to the root";
-    let [runs_on, tagged] = [runs_on, tagged].map(|id| id.trim_start_matches("sha256:"));
-    (runs_on != tagged).then(|| Notice::new(NoticeKind::ImageMoved, message).with_hint(hint))
+    are_two_images(runs_on, tagged)
+        .then(|| Notice::new(NoticeKind::ImageMoved, message).with_hint(hint))
 }
 
-/// The refusal for a sandbox whose Dockerfile, or a file that it copies, has changed since.
-pub fn outdated_build(metadata: &CreationMetadata, dockerfile: &Path) -> Error {
-    let (task, dockerfile) = (metadata.task.as_str(), dockerfile.display());
+/// Compares two ids, of which an engine may have written either without its prefix.
+fn are_two_images(one: &str, other: &str) -> bool {
+    one.trim_start_matches("sha256:") != other.trim_start_matches("sha256:")
+}
+
+/// Refuses a sandbox whose Dockerfile, or a file that it copies, has changed since. `id` is what `build` gives now.
+pub fn check_build(metadata: &CreationMetadata, build: &Build, id: &str) -> Result<()> {
+    let is_outdated = metadata.choices.given.image == Some(build.image_name())
+        && metadata.image_id.as_ref().is_some_and(|runs_on| are_two_images(runs_on, id));
+    if !is_outdated {
+        return Ok(());
+    }
+    let (task, dockerfile) = (metadata.task.as_str(), build.dockerfile.display());
     let message = format!("the sandbox of task {task:?} runs on an earlier build of {dockerfile}");
     let hint = "use {recreate} to take the new one, which loses all that was written to its root; or leave out `dockerfile` and `compose` to use it as it is";
-    Error::new(ErrorKind::Drift, message, hint)
+    Err(Error::new(ErrorKind::Drift, message, hint))
 }
 
 /// Whether a caller's consent to a replacement covers a newer image under the same tag.
