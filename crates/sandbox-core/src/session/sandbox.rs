@@ -232,7 +232,7 @@ impl Sandbox {
         self.current().await.memory().claim.is_some()
     }
 
-    /// Whether it is private and has networks or volumes on an engine, which must be removed should this process die.
+    /// Whether it is private and has networks or volumes, which must be removed should this process die.
     #[doc(hidden)]
     pub async fn has_private_services(&self) -> bool {
         let attachment = self.current().await;
