@@ -2,7 +2,7 @@ use std::io::Write;
 
 use rustix::process::Signal;
 
-use super::{noise, peak_memory};
+use super::{added_memory, noise};
 use crate::process::{Ran, eventually, first_line, signal};
 use crate::world::World;
 
@@ -106,7 +106,7 @@ fn streams_are_exact_separate_and_live(w: &World) {
 }
 
 fn endless_output_takes_constant_memory(w: &World) {
-    let peak = peak_memory(
+    let peak = added_memory(
         w,
         "exec --json --max-output 8 'printf head; head -c 1073741824 /dev/zero; printf tail' >result",
     );
@@ -117,9 +117,8 @@ fn endless_output_takes_constant_memory(w: &World) {
         (&"head[… 1073741824 bytes dropped …]tail".into(), &(1 << 30).into())
     );
     let streamed =
-        peak_memory(w, "exec 'head -c 200000000 /dev/zero' | wc -c | grep -qx 200000000");
-    // The figure covers an engine's own program too, and Docker's takes nearly 40 MiB.
-    assert!(peak.max(streamed) < 64 << 10, "{peak} and {streamed} KiB");
+        added_memory(w, "exec 'head -c 200000000 /dev/zero' | wc -c | grep -qx 200000000");
+    assert!(peak.max(streamed) < 32 << 10, "{peak} and {streamed} KiB");
     let ran = w.host("sandbox exec yes | head -1");
     assert_eq!((&*ran.stdout, &*ran.stderr, w.count("yes")), ("y", "", 0));
 }

@@ -2,7 +2,7 @@ use std::io::Write;
 
 use rustix::process::Signal;
 
-use super::{noise, peak_memory};
+use super::{added_memory, noise};
 use crate::process::{Ran, eventually, signal};
 use crate::world::World;
 
@@ -41,9 +41,9 @@ fn a_tree_keeps_its_bytes_modes_and_links(w: &World) {
 fn a_gibibyte_and_ten_thousand_files_come_back_unchanged(w: &World) {
     w.write("block", noise(1_000_003));
     w.host("mkdir tree; cd tree; for d in {1..100}; do mkdir $d; for f in {1..100}; do echo $d $f >$d/$f; done; done; for i in {1..1074}; do cat ../block; done >big").ok();
-    let peaks = ["put tree tree", "get tree back"].map(|arguments| peak_memory(w, arguments));
+    let grown = ["put tree tree", "get tree back"].map(|arguments| added_memory(w, arguments));
     w.host("diff -r tree back").ok();
-    assert!(peaks.iter().all(|peak| *peak < 64 << 10), "{peaks:?} KiB");
+    assert!(grown.iter().all(|grown| *grown < 32 << 10), "{grown:?} KiB");
 }
 
 fn an_interrupted_write_leaves_the_old_file_whole(w: &World) {

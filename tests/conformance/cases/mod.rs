@@ -142,3 +142,10 @@ fn peak_memory(world: &crate::World, arguments: &str) -> u64 {
         .ok();
     std::fs::read_to_string(world.root.join("peak")).unwrap().trim().parse().unwrap()
 }
+
+/// The KiB that a call takes beyond an empty command, whose memory is mostly the pages of a debug build.
+fn added_memory(world: &crate::World, arguments: &str) -> u64 {
+    world.sh("true");
+    let empty = peak_memory(world, "exec true");
+    peak_memory(world, arguments).saturating_sub(empty)
+}
