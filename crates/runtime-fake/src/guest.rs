@@ -28,6 +28,7 @@ pub fn workspace_of(guest: &Guest) -> Result<PathBuf> {
         cwd: String::new(),
         path: WORKSPACE_QUERY.into(),
         action: FileAction::Stat,
+        privileged: false,
     };
     let path = guest.begin(request).and_then(std::io::read_to_string);
     path.map(PathBuf::from).map_err(|error| unavailable(error.to_string()))
@@ -96,6 +97,7 @@ async fn answer(
     }
     let reply = match (request, behaviour) {
         (Request::Hello { .. }, _) => Reply::Welcome(Welcome {
+            is_leased: false,
             frozen: false,
             version: VERSION,
             boot: boot.to_string(),

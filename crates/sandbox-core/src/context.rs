@@ -86,7 +86,7 @@ impl Context {
     }
 
     /// This caller's context, with the same settings, for another task of its profile.
-    pub(crate) fn on_task(&self, task: &Name) -> Self {
+    pub fn on_task(&self, task: &Name) -> Self {
         Self {
             identity: Identity { task: task.clone(), ..self.identity.clone() },
             relay: None,

@@ -26,7 +26,7 @@ pub fn cgroup_usage(top: &Path, group: &str) -> Counters {
         )
     };
     let memory_bytes = memory.map(|bytes| bytes.saturating_sub(cache.unwrap_or(0)));
-    Counters { memory_bytes, cpu_millis, pids }
+    Counters { root_space: None, memory_bytes, cpu_millis, pids }
 }
 
 #[cfg(test)]
@@ -47,7 +47,12 @@ mod tests {
         }
         assert_eq!(
             cgroup_usage(top.path(), "a"),
-            Counters { memory_bytes: Some(800), cpu_millis: Some(2500), pids: None }
+            Counters {
+                root_space: None,
+                memory_bytes: Some(800),
+                cpu_millis: Some(2500),
+                pids: None
+            }
         );
     }
 }

@@ -8,6 +8,8 @@ use sandbox_protocol::{BOOT_FORMAT, Boot};
 use tokio::sync::Semaphore;
 
 use crate::command::preparation::Preparation;
+use crate::detached::table::DetachedCommands;
+use crate::files::watch::Watches;
 use crate::jobs::main_job::MainJob;
 use crate::jobs::table::Jobs;
 use crate::network::resolver;
@@ -18,6 +20,7 @@ use crate::process::tree;
 use crate::resources::limit_monitor::LimitMonitor;
 use crate::resources::{cgroup, rlimits};
 use crate::server::lifetime::Lifetime;
+use crate::server::pause::Pause;
 use crate::shell::environment;
 use crate::shell::logins::Logins;
 use crate::shell::pool::ShellPool;
@@ -47,6 +50,9 @@ pub struct Guest {
     pub sessions: Sessions,
     pub start_cache: StartCache,
     pub jobs: Jobs,
+    pub detached: DetachedCommands,
+    pub watches: Watches,
+    pub pause: Pause,
     pub main_job: MainJob,
     pub signals: Signals,
     pub preparation: Preparation,
@@ -87,6 +93,9 @@ impl Guest {
             sessions: Sessions::new(dir.clone(), !boot.private),
             start_cache: StartCache::default(),
             jobs: Jobs::load(dir.clone()),
+            detached: DetachedCommands::default(),
+            watches: Watches::default(),
+            pause: Pause::default(),
             main_job: MainJob::default(),
             signals: Signals::default(),
             image_env: environment::for_direct_commands(&boot),

@@ -9,6 +9,7 @@
 mod archive;
 mod best_effort;
 mod command;
+mod detached;
 mod files;
 mod guest;
 mod jobs;

@@ -46,6 +46,12 @@ fn the_requests_for_copies_and_snapshots_keep_their_spelling() {
 }
 
 #[test]
+fn the_messages_for_served_sandboxes_keep_their_spelling() {
+    each_line_is_read_whole::<Request>(include_str!("v3/served-requests.jsonl"));
+    each_line_is_read_whole::<Reply>(include_str!("v3/served-replies.jsonl"));
+}
+
+#[test]
 fn the_messages_for_git_keep_their_spelling() {
     each_line_is_read_whole::<Request>(r#"{"op": "git", "arguments": ["status"]}"#);
     each_line_is_read_whole::<Request>(

@@ -52,8 +52,9 @@ pub use runtime_fake::Fake;
 #[cfg(feature = "gate")]
 pub use sandbox_core::{Allowlist, Decision, Network, Rules};
 pub use sandbox_core::{
-    Changes, Command, Control, Event, FileInfo, FileKind, Files, Fork, Forward, Handled, Info, Job,
-    Listing, Outcome, Output, Port, Process, Reaped, Sandbox, Snapshot, Snapshots, Usage,
+    AtDeadline, Attached, Changes, Command, Control, Detached, Event, FileChange, FileEvent,
+    FileInfo, FileKind, Files, Fork, Forward, Handled, Info, Job, Listing, Outcome, Output, Port,
+    Process, Reaped, Sandbox, Snapshot, Snapshots, Usage, Watch,
 };
 #[cfg(feature = "gate")]
 pub use sandbox_domain::network::log::Connection;

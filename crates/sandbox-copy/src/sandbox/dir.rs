@@ -54,7 +54,13 @@ impl SandboxDir<'_> {
     /// Begins a file operation on `path`, which is relative to the directory, as the default user.
     fn begin(&self, path: &str, action: FileAction) -> io::Result<Box<dyn BlockingRequest>> {
         let path = if path.is_empty() { self.dir.into() } else { format!("{}/{path}", self.dir) };
-        self.guest.begin(Request::File { user: None, cwd: "/".into(), path, action })
+        self.guest.begin(Request::File {
+            user: None,
+            cwd: "/".into(),
+            path,
+            action,
+            privileged: false,
+        })
     }
 
     fn begin_on_tree(&self, action: Action) -> io::Result<Box<dyn BlockingRequest>> {

@@ -37,7 +37,7 @@ pub enum Detail {
 
 pub async fn usage(context: &Context, located: &Located, detail: Detail) -> Usage {
     let metadata = &located.sandbox.metadata;
-    let Counters { memory_bytes, cpu_millis, pids } = counters(context, located, detail).await;
+    let Counters { memory_bytes, cpu_millis, pids, .. } = counters(context, located, detail).await;
     let mut disk_bytes = None;
     if detail == Detail::Full {
         let root = async { located.engine.roots()?.size(&located.sandbox.instance.id).await.ok()? };

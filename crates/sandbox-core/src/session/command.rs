@@ -39,6 +39,8 @@ pub struct Command {
     one_stream: bool,
     pub(crate) reports_pid: bool,
     on_terminal: bool,
+    /// The label of a command that is to outlive its caller.
+    pub(crate) detached: Option<String>,
     timeout: Option<Duration>,
     workdir: Option<String>,
     user: Option<String>,
@@ -64,6 +66,7 @@ impl Command {
             one_stream: false,
             reports_pid: false,
             on_terminal: false,
+            detached: None,
             timeout: None,
             workdir: None,
             user: None,
@@ -214,12 +217,17 @@ impl Command {
     /// Builds the guest's request, with the call's defaults and the current values of its forwarded variables.
     pub(crate) async fn request(&self, call: &Call, mode: Mode) -> Result<Exec> {
         self.check()?;
-        if self.direct && (self.on_terminal || matches!(mode, Mode::Terminal { .. })) {
+        if self.detached.is_some() && !self.direct {
+            return Err(Error::invalid("only a program can be detached", "use `Command::program`"));
+        }
+        let wants_terminal = self.on_terminal || matches!(mode, Mode::Terminal { .. });
+        if self.direct && wants_terminal && self.detached.is_none() {
             return Err(Error::invalid("a terminal needs a shell", "use `Command::words`"));
         }
         let timeout = match (self.timeout, mode) {
             (_, Mode::Terminal { .. }) if !self.on_terminal => None,
             (None, Mode::Terminal { .. } | Mode::Job) => None,
+            (None, _) if self.detached.is_some() => None,
             (None, _) => call.timeout,
             (given, _) => given.filter(|timeout| !timeout.is_zero()),
         };
@@ -250,6 +258,7 @@ impl Command {
             direct: self.direct,
             one_stream: self.one_stream,
             reports_pid: self.reports_pid && mode == Mode::Foreground,
+            detached: self.detached.clone(),
             on_terminal: self.on_terminal && mode != Mode::Foreground,
             programs: self.programs.clone(),
             ..Exec::default()

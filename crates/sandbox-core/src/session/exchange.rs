@@ -95,7 +95,9 @@ impl Sandbox {
 
     /// Adds to `request` what depends on the sandbox that it goes to.
     async fn complete(&self, attachment: &Attachment, mut request: Request) -> Result<Request> {
-        if let Request::Exec(Exec { cwd, .. }) | Request::File { cwd, .. } = &mut request
+        if let Request::Exec(Exec { cwd, .. })
+        | Request::File { cwd, .. }
+        | Request::Watch { cwd, .. } = &mut request
             && cwd.is_empty()
         {
             cwd.push_str(attachment.record.metadata.start_dir());
@@ -259,7 +261,7 @@ fn may_change(request: &Request) -> bool {
             )
         }
         Request::Exec(_) | Request::JobInput { .. } | Request::JobAttach { .. } => true,
-        Request::JobWait { .. } | Request::JobKill { .. } => true,
+        Request::JobWait { .. } | Request::JobKill { .. } | Request::Detached { .. } => true,
         _ => false,
     }
 }
@@ -278,7 +280,11 @@ fn if_missing(request: &Request) -> &'static str {
         Request::Exec(_) => {
             "name a directory and a user that the sandbox has; a uid needs no account"
         }
-        Request::File { .. } => "check the name; a relative path starts at the `cwd` setting",
+        Request::Detached { .. } => "it may have ended",
+        Request::WatchEvents { .. } | Request::Unwatch { .. } => "start another watch",
+        Request::File { .. } | Request::Watch { .. } => {
+            "check the name; a relative path starts at the `cwd` setting"
+        }
         Request::Connect { .. } => "start a server on that port in the sandbox",
         _ => "{jobs} lists the jobs",
     }

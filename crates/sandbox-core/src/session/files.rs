@@ -1,5 +1,6 @@
 //! Reading, writing and copying files.
 
+use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use sandbox_domain::state::identity::sha256_hex;
@@ -33,6 +34,17 @@ pub enum FileKind {
     Other,
 }
 
+impl FileKind {
+    fn of(mode: u32) -> Self {
+        match mode & 0o170_000 {
+            0o100_000 => Self::File,
+            0o040_000 => Self::Folder,
+            0o120_000 => Self::Link,
+            _ => Self::Other,
+        }
+    }
+}
+
 /// A file in a sandbox, as `lstat` sees it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct FileInfo(Metadata);
@@ -45,12 +57,27 @@ impl FileInfo {
 
     /// What it is.
     pub fn kind(&self) -> FileKind {
-        match self.0.mode & 0o170_000 {
-            0o100_000 => FileKind::File,
-            0o040_000 => FileKind::Folder,
-            0o120_000 => FileKind::Link,
-            _ => FileKind::Other,
-        }
+        FileKind::of(self.0.mode)
+    }
+
+    /// Its absolute path.
+    pub fn path(&self) -> &str {
+        &self.0.path
+    }
+
+    /// The name of its owner, or the uid if that has none.
+    pub fn owner(&self) -> &str {
+        &self.0.owner
+    }
+
+    /// The name of its group, or the gid if that has none.
+    pub fn group(&self) -> &str {
+        &self.0.group
+    }
+
+    /// What it leads to, if it is a link and that is there.
+    pub fn target_kind(&self) -> Option<FileKind> {
+        self.0.target_mode.map(FileKind::of)
     }
 
     /// Its size in bytes.
@@ -85,13 +112,14 @@ impl FileInfo {
 pub struct Files {
     pub(super) sandbox: Sandbox,
     user: Option<String>,
+    privileged: bool,
     pub(super) safe_links: bool,
 }
 
 impl Sandbox {
     /// Its files, with the default user's rights.
     pub fn files(&self) -> Files {
-        Files { sandbox: self.clone(), user: None, safe_links: false }
+        Files { sandbox: self.clone(), user: None, privileged: false, safe_links: false }
     }
 }
 
@@ -100,6 +128,13 @@ impl Files {
     #[must_use]
     pub fn user(self, user: impl Into<String>) -> Self {
         Self { user: Some(user.into()), ..self }
+    }
+
+    /// Acts with root's rights. The user only has `~`, and owns what is new.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn privileged(self) -> Self {
+        Self { privileged: true, ..self }
     }
 
     /// A whole file of up to 256 MiB. [`read_to`](Self::read_to) has no limit.
@@ -146,6 +181,16 @@ impl Files {
         Ok(entries)
     }
 
+    /// What is in a directory and in those below it, down to `depth`, by path. Its description may take `max_bytes`.
+    #[doc(hidden)]
+    pub async fn walk(&self, path: &str, depth: u32, max_bytes: u64) -> Result<Vec<FileInfo>> {
+        let mut lines = Vec::new();
+        self.download(path, FileAction::Walk { depth }, &mut lines, max_bytes).await?;
+        let mut entries = read_entries(path, &lines)?;
+        entries.sort_by(|a, b| Path::new(a.path()).cmp(Path::new(b.path())));
+        Ok(entries)
+    }
+
     /// Whether anything is at `path`, even a link that leads nowhere.
     pub async fn exists(&self, path: &str) -> Result<bool> {
         match self.stat(path).await {
@@ -179,14 +224,16 @@ impl Files {
         self.fetch(path, FileAction::Remove { recursive: true }).await.map(drop)
     }
 
-    async fn begin(&self, path: &str, action: FileAction) -> Result<Exchange> {
+    /// The user, the directory that a relative path starts at, and the path, as a request has them.
+    pub(super) fn place(&self, path: &str) -> Result<(Option<String>, String, String)> {
         let user = self.user.clone().map(|user| check_text("the user", user)).transpose()?;
-        let request = Request::File {
-            user,
-            cwd: self.sandbox.context().call.cwd.clone().unwrap_or_default(),
-            path: check_text("the path", path.into())?,
-            action,
-        };
+        let cwd = self.sandbox.context().call.cwd.clone().unwrap_or_default();
+        Ok((user, cwd, check_text("the path", path.into())?))
+    }
+
+    async fn begin(&self, path: &str, action: FileAction) -> Result<Exchange> {
+        let (user, cwd, path) = self.place(path)?;
+        let request = Request::File { user, cwd, path, action, privileged: self.privileged };
         self.sandbox.exchange(request, &[]).await
     }
 
@@ -197,9 +244,7 @@ impl Files {
     }
 
     async fn describe(&self, path: &str, action: FileAction) -> Result<Vec<FileInfo>> {
-        let lines = self.fetch(path, action).await?;
-        let entries = serde_json::Deserializer::from_slice(&lines).into_iter();
-        entries.map(|entry| entry.map(FileInfo).map_err(|_| unreadable(path))).collect()
+        read_entries(path, &self.fetch(path, action).await?)
     }
 
     pub(super) async fn download(
@@ -215,7 +260,7 @@ impl Files {
         loop {
             match exchange.next(Some(STALL_TIMEOUT)).await? {
                 Packet::Data(bytes) if meter.add(bytes.len()) > max_bytes => {
-                    let message = format!("{path} is over the limit of 256 MiB");
+                    let message = format!("{path} is over the limit of {} MiB", max_bytes >> 20);
                     let hint = "read a range of it, or stream it";
                     return Err(Error::new(ErrorKind::LimitExceeded, message, hint));
                 }
@@ -258,6 +303,11 @@ impl Files {
         }
         expect_reply!(exchange, Reply::Done => meter.finish())
     }
+}
+
+fn read_entries(path: &str, lines: &[u8]) -> Result<Vec<FileInfo>> {
+    let entries = serde_json::Deserializer::from_slice(lines).into_iter();
+    entries.map(|entry| entry.map(FileInfo).map_err(|_| unreadable(path))).collect()
 }
 
 fn unreadable(path: &str) -> Error {

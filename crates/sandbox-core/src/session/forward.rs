@@ -6,7 +6,7 @@ use std::time::Duration;
 use sandbox_domain::ports::{Listener, Stream};
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::{Input, MAX_PAYLOAD, Packet, Reply, Request, Share};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::compat::FuturesAsyncReadCompatExt;
@@ -67,6 +67,18 @@ impl Sandbox {
         serving.spawn(async move { drop(end.send(Some(accept(sandbox, listener, port).await))) });
         Ok(Forward { address, ending, serving })
     }
+
+    /// Opens one connection to the sandbox's `port`, also with the network off. It is `not_found` if nothing listens there.
+    pub async fn connect(
+        &self,
+        port: u16,
+    ) -> Result<impl AsyncRead + AsyncWrite + Unpin + Send + use<>> {
+        let mut exchange = self.exchange(Request::Connect { port }, &[]).await?;
+        expect_reply!(exchange, Reply::Connected => ())?;
+        let (near, far) = tokio::io::duplex(MAX_PAYLOAD);
+        tokio::spawn(pass_on(exchange, far));
+        Ok(near)
+    }
 }
 
 /// Serves connections until the task is removed.
@@ -104,7 +116,12 @@ async fn serve(sandbox: Sandbox, socket: Stream, port: u16) -> Option<Error> {
 
 async fn join(mut exchange: Exchange, socket: Stream) -> Result<()> {
     expect_reply!(exchange, Reply::Connected => ())?;
-    let (mut reader, mut writer) = tokio::io::split(socket.compat());
+    pass_on(exchange, socket.compat()).await;
+    Ok(())
+}
+
+async fn pass_on(mut exchange: Exchange, socket: impl AsyncRead + AsyncWrite) {
+    let (mut reader, mut writer) = tokio::io::split(socket);
     let Exchange { sender, receiver, .. } = &mut exchange;
     let inward = async {
         let mut buffer = vec![0; MAX_PAYLOAD];
@@ -127,5 +144,4 @@ async fn join(mut exchange: Exchange, socket: Stream) -> Result<()> {
     };
     // Each direction may end alone, but an error on the client's socket ends both.
     let _ = tokio::try_join!(inward, outward);
-    Ok(())
 }

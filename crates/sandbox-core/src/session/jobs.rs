@@ -181,8 +181,7 @@ impl Sandbox {
     /// Kills every process that commands and jobs have started or left, so that none can touch what a grader reads.
     /// Only the image's own entrypoint, and what that has started, goes on.
     pub async fn kill_processes(&self) -> Result<()> {
-        let mut exchange = self.exchange(Request::KillProcesses, &[]).await?;
-        expect_reply!(exchange, Reply::Done => ())
+        self.ask_to(Request::KillProcesses).await
     }
 
     /// Ends a job and all its processes, also those that a finished one left in the background.

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::command::{Command, MAX_OUTPUT};
-use super::exchange::Exchange;
+use super::exchange::{Exchange, expect_reply};
 use super::history;
 use super::output::{Collector, Output};
 use super::sandbox::Sandbox;
@@ -94,7 +94,8 @@ impl Sandbox {
                 }
             }));
         }
-        process.due = timeout.map(|timeout| Instant::now() + timeout);
+        // A detached command's time stands still while the sandbox is paused.
+        process.due = timeout.filter(|_| exec.detached.is_none()).map(|it| Instant::now() + it);
         process.max_output = command.max_output;
         process.in_history = in_history.map(|id| (id, Instant::now()));
         if exec.reports_pid
@@ -133,6 +134,19 @@ impl Process {
                 self.control.process = Some((pid, self.exchange.attachment.link.clone()))
             }
             _ => self.last_packet = Some(packet),
+        }
+    }
+
+    /// Reads the pid of a detached command, which is the first answer unless that is a failure.
+    pub(super) async fn detached_pid(&mut self) -> Result<u32> {
+        let exchange = &mut self.exchange;
+        expect_reply!(exchange, Reply::Spawned { pid } => pid)
+    }
+
+    /// Notes that a detached command goes on, so that the history does not call it cancelled.
+    pub(super) fn leave(&mut self) {
+        if let Some((id, _)) = self.in_history.take() {
+            history::end(self.exchange.sandbox.context(), &id, None);
         }
     }
 

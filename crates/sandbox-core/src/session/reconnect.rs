@@ -11,6 +11,7 @@ use tokio::time::timeout;
 
 use super::sandbox::{Sandbox, private_is_gone};
 use crate::guest::attachment::Attachment;
+use crate::guest::errors::lost;
 use crate::guest::relay_client::QUICK_ANSWER_TIMEOUT;
 use crate::guest::request::greet;
 use crate::lifecycle::leftovers;
@@ -63,8 +64,11 @@ impl Sandbox {
             return Err(open::outdated_guest(&current.record.metadata));
         }
         if self.0.is_borrowed {
-            let is_linked = current.link.failure().is_none();
-            return is_linked.then(|| current.clone()).ok_or_else(private_is_gone);
+            return match current.link.failure() {
+                None => Ok(current.clone()),
+                Some(error) if self.0.is_pinned => Err(lost(error)),
+                Some(_) => Err(private_is_gone()),
+            };
         }
         if current.link.failure().is_some()
             || current.guest_version < version

@@ -54,6 +54,8 @@ pub(super) struct Shared {
     pub own_rules: Option<StoredRules>,
     /// Whether this is another handle's private sandbox, which this one neither reopens nor removes.
     pub is_borrowed: bool,
+    /// Whether it is borrowed only to stay with one boot of a long-lived sandbox.
+    pub is_pinned: bool,
     /// Whether its link is that handle's too, and so stays open when this one is closed.
     shares_link: bool,
     pub closed: CancellationToken,
@@ -78,6 +80,7 @@ impl Shared {
             attachment: Arc::new(attachment).into(),
             own_rules: None,
             is_borrowed: false,
+            is_pinned: false,
             shares_link: false,
             closed: CancellationToken::new(),
             prepared_boot: watch::Sender::default(),
@@ -204,6 +207,15 @@ impl Sandbox {
             shares_link,
             ..Shared::new(context, attachment)
         }))
+    }
+
+    /// A handle to this very boot. Once that is over it fails, where another would wake the sandbox or make a new one.
+    #[doc(hidden)]
+    pub async fn pinned(&self) -> Self {
+        let attachment =
+            Attachment { was_frozen: false, ..Attachment::clone(&*self.current().await) };
+        let shared = Shared::new(self.context().clone(), attachment);
+        Self(Arc::new(Shared { is_borrowed: true, is_pinned: true, shares_link: true, ..shared }))
     }
 
     /// The name by which another process finds it, also if it is private.

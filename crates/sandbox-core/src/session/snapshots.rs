@@ -25,8 +25,19 @@ const PRESENT: &str = "present";
 impl Sandbox {
     /// Saves it as a snapshot of its task, from which other sandboxes can start. With `force`, that replaces one of the same name.
     pub async fn save_snapshot(&self, name: &str, force: bool) -> Result<Snapshot> {
+        self.save_snapshot_for(&self.context().identity.task, name, force).await
+    }
+
+    /// As [`save_snapshot`](Self::save_snapshot), but the snapshot belongs to `task`, and so outlives this one's purge.
+    #[doc(hidden)]
+    pub async fn save_snapshot_for(
+        &self,
+        task: &Name,
+        name: &str,
+        force: bool,
+    ) -> Result<Snapshot> {
         let name = name.parse().map_err(|error: Error| error.within("the snapshot's name"))?;
-        let context = self.context().on_task(&self.context().identity.task);
+        let context = self.context().on_task(task);
         erased(|| self.save_in(&context, name, force, false)).await
     }
 

@@ -7,6 +7,7 @@ use std::process::{Command, ExitCode, Stdio};
 
 use sandbox_protocol::{Exec, Failure, FailureKind, Mode};
 
+use super::login_path;
 use crate::best_effort::best_effort;
 use crate::guest::Guest;
 use crate::process::stream::Stream;
@@ -32,14 +33,30 @@ pub fn process_for(guest: &Guest, launch: &Launch) -> Result<Shell, Failure> {
     if !launch.exec.direct {
         return guest.shells.take(&launch.user, &launch.preload);
     }
+    start(guest, launch, None)
+}
+
+/// Starts the program of a direct `launch`. `terminal` is the screen and the child's end of one to run it on.
+pub fn start(
+    guest: &Guest,
+    launch: &Launch,
+    terminal: Option<(Stream, OwnedFd)>,
+) -> Result<Shell, Failure> {
     let words = launch.script.strip_suffix(b"\0").unwrap_or_default();
     let mut words = words.split(|byte| *byte == 0).map(OsStr::from_bytes);
     let mut command = Command::new(words.next().unwrap_or_default());
     command.args(words).current_dir(launch.dir()).env_clear();
     command.env("HOME", &launch.user.home).envs(&guest.image_env);
+    if launch.exec.detached.is_some() {
+        command.env("USER", &launch.user.name).env("LOGNAME", &launch.user.name);
+    }
     let given = launch.exec.env.0.iter().chain(&launch.exec.overrides.0);
     command.envs(given.map(|(name, value)| (name, value)));
-    spawn(guest, launch, command).or_else(|failure| {
+    if launch.exec.detached.is_some() {
+        login_path::pass_on(&mut command);
+    }
+    let terminal = terminal.as_ref();
+    spawn(guest, launch, command, terminal).or_else(|failure| {
         // As under a shell or an engine, a program that cannot be run is a result.
         let status = match failure.kind {
             FailureKind::NotFound => "127",
@@ -48,16 +65,21 @@ pub fn process_for(guest: &Guest, launch: &Launch) -> Result<Shell, Failure> {
         };
         let mut report = Command::new(PROGRAM);
         report.args(["not-run", status, &failure.to_string()]);
-        spawn(guest, launch, report)
+        spawn(guest, launch, report, terminal)
     })
 }
 
-fn spawn(guest: &Guest, launch: &Launch, mut command: Command) -> Result<Shell, Failure> {
+fn spawn(
+    guest: &Guest,
+    launch: &Launch,
+    mut command: Command,
+    terminal: Option<&(Stream, OwnedFd)>,
+) -> Result<Shell, Failure> {
     let failed = |error| Failure::io("cannot make a command's pipes", error);
     let as_user = launch.user.impersonate();
     let (feed, _) = Stream::to_child().map_err(failed)?;
     let (stdin, child_stdin) = Stream::to_child().map_err(failed)?;
-    let (stdout, child_stdout) = Stream::from_child().map_err(failed)?;
+    let (mut stdout, child_stdout) = Stream::from_child().map_err(failed)?;
     let (stderr, mut child_stderr): (_, OwnedFd) = Stream::from_child().map_err(failed)?;
     let dumps = dump::new_file().map_err(failed)?;
     drop(as_user);
@@ -66,7 +88,12 @@ fn spawn(guest: &Guest, launch: &Launch, mut command: Command) -> Result<Shell, 
     }
     command.stdin(if launch.exec.stdin { child_stdin.into() } else { Stdio::null() });
     command.stdout(child_stdout).stderr(child_stderr);
-    let child = guest.processes.spawn(command, &launch.user, &[], false)?;
+    if let Some((screen, terminal)) = terminal {
+        let again = || terminal.try_clone().map_err(failed);
+        command.stdin(again()?).stdout(again()?).stderr(again()?);
+        stdout = screen.duplicate().map_err(failed)?;
+    }
+    let child = guest.processes.spawn(command, &launch.user, &[], terminal.is_some())?;
     Ok(Shell { child, feed, stdin, stdout, stderr, dumps })
 }
 

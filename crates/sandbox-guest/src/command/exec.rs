@@ -9,12 +9,12 @@ use super::run::{ShellExit, not_started, run};
 use super::{direct, login, programs, terminal, terminal_type};
 use crate::best_effort::best_effort;
 use crate::guest::Guest;
-use crate::jobs;
 use crate::process::children::pid_limit;
 use crate::process::signals::Recipient;
 use crate::process::stream::{Stream, read_input};
 use crate::shell::dump::{DumpProblem, Report, State};
 use crate::shell::launch::Launch;
+use crate::{detached, jobs};
 
 /// The longest script. The host's limit is 16 MiB, and quoting words can make a script four times as long.
 const MAX_SCRIPT: u64 = 80 << 20;
@@ -36,6 +36,9 @@ pub async fn serve(
     }
     let launch = prepare(guest, exec, script).await?;
     match launch.exec.mode {
+        _ if launch.exec.detached.is_some() => {
+            detached::requests::start(guest, launch, &channel.sender).await
+        }
         Mode::Job => jobs::attach::to_new(&*jobs::requests::start(guest, launch)?, channel).await,
         Mode::Terminal { rows, columns } => {
             terminal::serve(guest, launch, rows, columns, channel).await

@@ -4,6 +4,7 @@ pub mod direct;
 pub mod exec;
 pub mod late_output;
 pub mod login;
+pub mod login_path;
 pub mod preparation;
 pub mod profile;
 mod programs;

@@ -6,21 +6,41 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::fs::Access;
+use rustix::fs::{Access, Gid, Uid};
+use rustix::thread::{capabilities, set_capabilities};
 use sandbox_fs::copy_and_digest;
 use sandbox_fs::tree::{self, Unpacking};
-use sandbox_fs::{AtomicFile, Directory, FileLock, LockMode, ReadOnlyDirs, unless_absent};
-use sandbox_protocol::{Failure, FailureKind, FileAction, Metadata};
+use sandbox_fs::{AtomicFile, Directory, FileLock, LockMode, ReadOnlyDirs};
+use sandbox_protocol::{Failure, FailureKind, FileAction};
 
+use super::describe::Describer;
 use super::helper::{self, Input};
+use crate::users::impersonate::{IdKind, Impersonation, impersonate};
 
 /// The wait for a directory's lock. It is longer than the digest of the largest editable file takes.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The variable that gives a privileged operation the `UID:GID` that is to own what it makes.
+pub const OWNER: &str = "OWNER";
+
 pub fn run() -> io::Result<()> {
     helper::run(|action, mut paths, input, output| {
+        let _owner = take_owners_ids().map_err(|error| Failure::io("the owner's ids", error))?;
         act(action, &paths.pop().unwrap_or_default(), input, output)
     })
+}
+
+/// Takes the ids in [`OWNER`], if there are any, and keeps root's rights.
+fn take_owners_ids() -> io::Result<Option<Impersonation>> {
+    let ids = |text: String| {
+        let (uid, gid) = text.split_once(':')?;
+        Some((Uid::from_raw(uid.parse().ok()?), Gid::from_raw(gid.parse().ok()?)))
+    };
+    let Some((uid, gid)) = std::env::var(OWNER).ok().and_then(ids) else { return Ok(None) };
+    let rights = capabilities(None)?;
+    let owner = impersonate(IdKind::Effective, uid, gid)?;
+    set_capabilities(None, rights)?;
+    Ok(Some(owner))
 }
 
 fn act(
@@ -40,8 +60,9 @@ fn act(
             }
             result => named(result),
         },
-        FileAction::Stat => named(describe(path, output)),
-        FileAction::List => named(list(path, output)),
+        FileAction::Stat => named(Describer::new().describe(path, output).map(drop)),
+        FileAction::List => named(Describer::new().list(path, 1, output)),
+        FileAction::Walk { depth } => named(Describer::new().list(path, depth, output)),
         FileAction::Remove { recursive } => named(remove(path, recursive)),
         FileAction::Mkdir => named(fs::create_dir_all(path)),
         FileAction::Rename { to } => fs::rename(path, &to)
@@ -113,25 +134,6 @@ fn write(path: &Path, expected: Option<&str>, input: &mut impl Read) -> io::Resu
         }
     }
     new.overwrite(name, mode)
-}
-
-fn describe(path: &Path, output: &mut impl Write) -> io::Result<()> {
-    let metadata = fs::symlink_metadata(path)?;
-    let target = metadata.is_symlink().then(|| fs::read_link(path)).transpose()?;
-    let description = Metadata {
-        name: path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned(),
-        mode: metadata.mode(),
-        size: metadata.len(),
-        modified: metadata.mtime(),
-        link: target.map(|target| target.display().to_string()),
-    };
-    serde_json::to_writer(&mut *output, &description)?;
-    output.write_all(b"\n")
-}
-
-fn list(path: &Path, output: &mut impl Write) -> io::Result<()> {
-    fs::read_dir(path)?
-        .try_for_each(|entry| unless_absent(describe(&entry?.path(), output)).map(drop))
 }
 
 fn remove(path: &Path, recursive: bool) -> io::Result<()> {

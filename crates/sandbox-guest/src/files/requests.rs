@@ -10,6 +10,7 @@ use rustix::process::Signal;
 use sandbox_protocol::snapshots::{Action, SHELL_STATE};
 use sandbox_protocol::{Channel, Failure, FailureKind, FileAction, Reply, Text};
 
+use super::operations::OWNER;
 use crate::best_effort::best_effort;
 use crate::command::login;
 use crate::guest::Guest;
@@ -24,6 +25,7 @@ const WORKSPACE: &str = "/workspace";
 pub async fn serve(
     guest: &Guest,
     user: Option<&str>,
+    privileged: bool,
     cwd: &str,
     path: &str,
     mut action: FileAction,
@@ -33,14 +35,17 @@ pub async fn serve(
     if matches!(action, Write | Replace { .. } | Unpack | Remove { .. } | Rename { .. }) {
         login::keep_first(guest).await;
     }
-    let user = guest.users.resolve(user)?;
-    let absolute = |path: &str| Path::new(&user.expand(cwd)).join(user.expand(path));
-    let path = absolute(path);
+    let mut user = guest.users.resolve(user)?;
+    let path = user.path(cwd, path);
     if let Rename { to } = &mut action {
-        *to = absolute(to).display().to_string();
+        *to = user.path(cwd, to).display().to_string();
     }
     let mut command = helper("file", &action);
     command.arg(&path);
+    if let Some(ids) = user.switch.as_ref().filter(|_| privileged) {
+        command.env(OWNER, format!("{}:{}", ids.uid.as_raw(), ids.gid.as_raw()));
+        user = User::of_the_guest().into();
+    }
     let spawn = |command| guest.processes.spawn(command, &user, &[], false);
     run_helper(guest, command, spawn, &path, channel).await
 }

@@ -65,8 +65,7 @@ impl Signals {
 
     /// Sends a signal to a command. One that is over gets none, and that is no failure.
     pub fn send(&self, pid: u32, number: u8) -> Result<(), Failure> {
-        let unknown = || Failure::new(FailureKind::InvalidInput, format!("{number} is no signal"));
-        let signal = Signal::from_named_raw(number.into()).ok_or_else(unknown)?;
+        let signal = numbered(number)?;
         let listed = self.0.borrow();
         let found =
             i32::try_from(pid).ok().and_then(Pid::from_raw).and_then(|pid| listed.get(&pid));
@@ -82,6 +81,11 @@ impl Signals {
         }
         Ok(())
     }
+}
+
+pub fn numbered(number: u8) -> Result<Signal, Failure> {
+    let unknown = || Failure::new(FailureKind::InvalidInput, format!("{number} is no signal"));
+    Signal::from_named_raw(number.into()).ok_or_else(unknown)
 }
 
 /// Kills every process but those that are `spared`, until none is left. Each gets no time to start another, or to write.

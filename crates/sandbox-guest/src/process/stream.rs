@@ -34,6 +34,10 @@ impl Stream {
         Ok((Self::new(write)?, read))
     }
 
+    pub fn duplicate(&self) -> io::Result<Self> {
+        Self::new(self.0.get_ref().try_clone()?)
+    }
+
     pub fn fd(&self) -> impl AsFd {
         self.0.get_ref()
     }
@@ -41,6 +45,11 @@ impl Stream {
     /// What is there to read. Empty at the end, and after any error: a terminal ends with one.
     pub async fn read(&self) -> Vec<u8> {
         self.0.async_io(Interest::READABLE, |_| self.read_now()).await.unwrap_or_default()
+    }
+
+    /// Waits until `read`, which reads this stream in its own way, would not block.
+    pub async fn readable(&self, read: impl Fn() -> io::Result<()>) -> io::Result<()> {
+        self.0.async_io(Interest::READABLE, |_| read()).await
     }
 
     fn read_now(&self) -> io::Result<Vec<u8>> {

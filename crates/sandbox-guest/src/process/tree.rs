@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, getpid};
 
@@ -99,8 +100,23 @@ pub fn started_by(first: Option<Pid>, mark: Mark) -> Vec<Pid> {
     table.living(roots)
 }
 
+/// Hands those of `processes` that still move to `signal`, until none does. Parents come first, so that no shell sees its job stop.
+pub async fn stop(processes: impl Fn() -> Vec<Pid>, signal: impl Fn(&[Pid])) {
+    // A process in an uninterruptible call stops only when that ends, and writes nothing more after it.
+    let deadline = Instant::now() + Duration::from_secs(2);
+    loop {
+        let mut moving = processes();
+        moving.retain(|pid| !is_stopped(*pid));
+        signal(&moving);
+        if moving.is_empty() || Instant::now() > deadline {
+            return;
+        }
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+}
+
 /// Whether each of its threads is stopped or dead.
-pub fn is_stopped(pid: Pid) -> bool {
+fn is_stopped(pid: Pid) -> bool {
     let threads = std::fs::read_dir(format!("/proc/{pid}/task"));
     threads.into_iter().flatten().flatten().all(|thread| {
         let stat = std::fs::read(thread.path().join("stat")).unwrap_or_default();

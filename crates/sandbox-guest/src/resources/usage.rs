@@ -10,7 +10,10 @@ use crate::process::tree;
 
 /// The cgroup's count or, where none can be seen, the sum over the processes.
 pub fn usage() -> Counters {
-    let counted = cgroup::counters();
+    let root_space = rustix::fs::statvfs("/").ok().map(|root| {
+        (root.f_blocks.saturating_sub(root.f_bfree) * root.f_frsize, root.f_blocks * root.f_frsize)
+    });
+    let counted = Counters { root_space, ..cgroup::counters() };
     if [counted.memory_bytes, counted.cpu_millis, counted.pids].contains(&None) {
         return counted.or(summed());
     }
@@ -35,5 +38,6 @@ fn summed() -> Counters {
         memory_bytes: Some(pages * rustix::param::page_size() as u64),
         cpu_millis: (ticks * 1000).checked_div(rustix::param::clock_ticks_per_second()),
         pids: Some(threads),
+        root_space: None,
     }
 }

@@ -2,18 +2,20 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
+use std::time::Duration;
 
 use sandbox_protocol::{
     Channel, Exec, Failure, FailureKind, Link, Reply, Request, Survey, VERSION, Welcome,
 };
 
 use crate::best_effort::best_effort;
-use crate::command::{exec, login};
+use crate::command::{exec, login, login_path};
 use crate::guest::Guest;
 use crate::ports::{forward, listening};
 use crate::process::signals;
 use crate::resources::usage;
-use crate::{files, jobs, network, service};
+use crate::users::accounts;
+use crate::{detached, files, jobs, network, service};
 
 /// Reads a channel's request, serves it, and sends the reply.
 pub async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
@@ -31,7 +33,10 @@ pub async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
         }
         request = *inner;
     }
-    if let Request::Exec(Exec { cwd, .. }) | Request::File { cwd, .. } = &mut request {
+    if let Request::Exec(Exec { cwd, .. })
+    | Request::File { cwd, .. }
+    | Request::Watch { cwd, .. } = &mut request
+    {
         if cwd.is_empty() {
             cwd.clone_from(&guest.start);
         }
@@ -54,6 +59,7 @@ pub async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
                 limits: guest.cgroup_limits.clone(),
                 ends_at: guest.lifetime.ends_at,
                 frozen: guest.freezer.is_frozen(),
+                is_leased: guest.pause.is_leased(),
             }))
         }
         Request::Exec(mut exec) => {
@@ -72,8 +78,39 @@ pub async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
             guest.own_files.before_work(&guest.sessions);
             files::requests::serve_git(&guest, &arguments, &mut channel).await
         }
-        Request::File { user, cwd, path, action } => {
-            files::requests::serve(&guest, user.as_deref(), &cwd, &path, action, &mut channel).await
+        Request::File { user, cwd, path, action, privileged } => {
+            let user = user.as_deref();
+            files::requests::serve(&guest, user, privileged, &cwd, &path, action, &mut channel)
+                .await
+        }
+        Request::Watch { user, cwd, path, recursive, follow } => {
+            let path = guest.users.resolve(user.as_deref()).map(|user| user.path(&cwd, &path));
+            let follower = follow.then_some(&channel.sender);
+            async { guest.watches.serve(&guest.boot_id, path?, recursive, follower).await }.await
+        }
+        Request::WatchEvents { id } => guest.watches.take_events(&id),
+        Request::Unwatch { id } => guest.watches.remove(&id),
+        Request::DetachedList => Ok(Reply::Detached { commands: guest.detached.running() }),
+        Request::Detached { pid, action } => {
+            detached::requests::serve(&guest, pid, action, &mut channel).await
+        }
+        Request::Pause => {
+            guest.freezer.thawed().await;
+            guest.pause.pause(|| guest.shells.spare_pids()).await;
+            Ok(Reply::Done)
+        }
+        Request::Resume => {
+            guest.freezer.thawed().await;
+            guest.pause.resume();
+            Ok(Reply::Done)
+        }
+        Request::SetDeadline { after_ms, pauses } => {
+            guest.pause.set_deadline(Duration::from_millis(after_ms), pauses);
+            Ok(Reply::Done)
+        }
+        Request::AddUser { name } => {
+            login_path::install();
+            accounts::add(&name).map(|()| Reply::Done)
         }
         Request::Freeze { drain } => {
             guest.own_files.before_work(&guest.sessions);

@@ -44,6 +44,7 @@ pub fn run(kind: SocketSource) -> io::Result<()> {
         tokio::select! {
             () = accept(&guest, listener, kind) => {}
             () = guest.lifetime.expired(|| guest.has_processes()) => {}
+            () = guest.pause.until_stop(|| guest.shells.spare_pids()) => {}
             _ = terminate.recv() => {}
         }
         // Streams go first: a command ended by a stop has no result that a host should believe.

@@ -4,4 +4,5 @@ pub mod bridge;
 pub mod dispatch;
 pub mod lifetime;
 pub mod listener;
+pub mod pause;
 pub mod socket;

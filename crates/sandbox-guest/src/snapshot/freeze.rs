@@ -11,8 +11,6 @@ use crate::process::children::Processes;
 use crate::process::tree;
 use crate::server::lifetime::Lifetime;
 
-/// The wait for processes to stop. One in an uninterruptible call stops only when that ends, and writes nothing more after it.
-const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a rollback waits for commands in flight. It cuts off those that take longer.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -51,18 +49,9 @@ impl Freezer {
         while drain && Rc::strong_count(&self.in_flight) > 1 && Instant::now() < deadline {
             sleep(Duration::from_millis(1)).await;
         }
-        let deadline = Instant::now() + STOP_TIMEOUT;
-        loop {
-            // Parents come first, so that no shell sees its job stop.
-            // An init needs its services running to stop, so a rollback leaves them be.
-            let mut moving = if drain { tree::all() } else { tree::all_and_services() };
-            moving.retain(|pid| !tree::is_stopped(*pid));
-            processes.freeze(&moving);
-            if moving.is_empty() || Instant::now() > deadline {
-                break;
-            }
-            sleep(Duration::from_millis(1)).await;
-        }
+        // An init needs its services running to stop, so a rollback leaves them be.
+        let running = if drain { tree::all } else { tree::all_and_services };
+        tree::stop(running, |moving| processes.freeze(moving)).await;
         if sender.message(&Reply::Done).await.is_ok() {
             sender.interrupted().await;
         }

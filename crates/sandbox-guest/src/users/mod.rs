@@ -1,5 +1,6 @@
 //! The users that commands run as.
 
+pub mod accounts;
 pub mod impersonate;
 pub mod setup;
 pub mod user;

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::Write;
+use std::path::{Path, PathBuf};
 
 use rustix::process::{Gid, Uid, getegid, geteuid};
 use sandbox_protocol::{Failure, FailureKind};
@@ -51,6 +52,11 @@ impl User {
         self.switch.as_ref().and_then(|ids| impersonate(IdKind::Effective, ids.uid, ids.gid).ok())
     }
 
+    /// Where `path` leads from `cwd`. Either may start with `~`.
+    pub fn path(&self, cwd: &str, path: &str) -> PathBuf {
+        Path::new(&self.expand(cwd)).join(self.expand(path))
+    }
+
     /// Resolves a leading `~`.
     pub fn expand(&self, path: &str) -> String {
         match path.strip_prefix('~') {
@@ -63,7 +69,7 @@ impl User {
 }
 
 /// Adds `row` to a table of accounts, unless it has that id. False if the guest may not write it.
-fn add_account(path: &str, id: u32, row: &str) -> bool {
+pub fn add_account(path: &str, id: u32, row: &str) -> bool {
     let append = || {
         let ends_a_line =
             state_files::read(path.as_ref())?.last().is_none_or(|byte| *byte == b'\n');

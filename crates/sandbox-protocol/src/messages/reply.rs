@@ -44,6 +44,15 @@ pub enum Reply {
     Spawned {
         pid: u32,
     },
+    Detached {
+        commands: Vec<DetachedCommand>,
+    },
+    Watching {
+        id: String,
+    },
+    FileEvents {
+        events: Vec<FileEvent>,
+    },
     /// The image's own program will not come as far as was asked. This says why, with the end of its output.
     MainFailed {
         reason: String,
@@ -89,6 +98,9 @@ pub struct Welcome {
     /// Whether a snapshot or a rollback has frozen it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub frozen: bool,
+    /// Whether it has been given a deadline or been paused, in this boot.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_leased: bool,
 }
 
 impl Welcome {
@@ -201,4 +213,38 @@ pub struct Metadata {
     pub size: u64,
     pub modified: i64,
     pub link: Option<String>,
+    /// The `mode` of what a link leads to, if that is there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target_mode: Option<u32>,
+    /// Its absolute path, its owner and its group. Guests before version 3 give none of these.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub path: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub owner: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub group: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct DetachedCommand {
+    pub pid: u32,
+    pub label: String,
+}
+
+/// A change in a watched directory.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FileEvent {
+    /// The path from that directory.
+    pub name: String,
+    pub change: FileChange,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FileChange {
+    Created,
+    Written,
+    Removed,
+    Renamed,
+    Attributes,
 }

@@ -30,6 +30,9 @@ pub enum Request {
         cwd: String,
         path: String,
         action: FileAction,
+        /// It has the guest's own rights, and the user only owns what is new.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        privileged: bool,
     },
     JobList,
     JobLog {
@@ -89,6 +92,39 @@ pub enum Request {
     Signal {
         pid: u32,
         signal: u8,
+    },
+    /// Lists the detached commands that run.
+    DetachedList,
+    Detached {
+        pid: u32,
+        action: DetachedAction,
+    },
+    /// Watches a directory. With `follow` the events come on this channel, and the watch ends with it.
+    Watch {
+        user: Option<String>,
+        cwd: String,
+        path: String,
+        recursive: bool,
+        follow: bool,
+    },
+    /// Takes the events that a watch has gathered.
+    WatchEvents {
+        id: String,
+    },
+    Unwatch {
+        id: String,
+    },
+    /// Stops the processes that run now, until [`Resume`](Self::Resume).
+    Pause,
+    Resume,
+    /// Makes the sandbox stop, or pause, after this long. It replaces an earlier deadline.
+    SetDeadline {
+        after_ms: u64,
+        pauses: bool,
+    },
+    /// Adds an account with a home, unless it is there. It is unsupported where there can be only one user.
+    AddUser {
+        name: String,
     },
     /// Asks whether any process runs, and which file is at each path.
     Survey {
@@ -157,7 +193,8 @@ impl Request {
         use FileAction::{List, Pack, Read, Remove, Stat, Write};
         match self {
             Self::Exec(Exec { screen: Some(_), .. } | Exec { direct: true, .. })
-            | Self::Exec(Exec { mode: Mode::Terminal { .. }, on_terminal: true, .. }) => 3,
+            | Self::Exec(Exec { mode: Mode::Terminal { .. }, on_terminal: true, .. })
+            | Self::File { privileged: true, .. } => 3,
             Self::Exec(Exec { fresh: false, on_terminal: false, .. })
             | Self::File {
                 action: Read { .. } | Write | Stat | List | Remove { .. } | Pack { .. },
@@ -215,6 +252,9 @@ pub struct Exec {
     /// A command in the foreground first gets [`Reply::Spawned`](crate::Reply::Spawned).
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub reports_pid: bool,
+    /// A direct command outlives its channel. This is the caller's own text, which a listing gives back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detached: Option<String>,
     /// For a fresh command, a [`Reply::Login`](crate::Reply::Login) from another sandbox of the same image.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub login: Option<String>,
@@ -244,6 +284,24 @@ pub enum Mode {
     Terminal {
         rows: u16,
         columns: u16,
+    },
+}
+
+/// What is done to a detached command.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "do", rename_all = "snake_case")]
+pub enum DetachedAction {
+    /// Answers as the command's start did, from the first output that nobody has been sent.
+    Attach,
+    /// Takes input for its stdin or its terminal.
+    Write,
+    CloseStdin,
+    Resize {
+        rows: u16,
+        columns: u16,
+    },
+    Signal {
+        signal: u8,
     },
 }
 
@@ -283,6 +341,10 @@ pub enum FileAction {
     Stat,
     /// Gives one [`Metadata`](crate::Metadata) a line.
     List,
+    /// As `List`, with what is in its directories too, to this depth. It enters no link.
+    Walk {
+        depth: u32,
+    },
     Remove {
         recursive: bool,
     },
