@@ -21,6 +21,7 @@ pub struct Detached {
 pub struct Attached {
     process: Process,
     pid: u32,
+    is_on_terminal: bool,
 }
 
 impl Sandbox {
@@ -103,7 +104,13 @@ impl Detached {
 
 impl Attached {
     async fn to(mut process: Process) -> Result<Self> {
-        Ok(Self { pid: process.detached_pid().await?, process })
+        let (pid, is_on_terminal) = process.await_detached().await?;
+        Ok(Self { process, pid, is_on_terminal })
+    }
+
+    /// Whether it runs on a terminal, whose screen is then its stdout.
+    pub fn is_on_terminal(&self) -> bool {
+        self.is_on_terminal
     }
 
     /// The id of its process in the sandbox.

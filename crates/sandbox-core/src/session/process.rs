@@ -130,17 +130,17 @@ impl Process {
     async fn await_pid(&mut self) {
         let Ok(packet) = self.receive().await else { return };
         match packet.message() {
-            Ok(Reply::Spawned { pid }) => {
+            Ok(Reply::Spawned { pid, .. }) => {
                 self.control.process = Some((pid, self.exchange.attachment.link.clone()))
             }
             _ => self.last_packet = Some(packet),
         }
     }
 
-    /// Reads the pid of a detached command, which is the first answer unless that is a failure.
-    pub(super) async fn detached_pid(&mut self) -> Result<u32> {
+    /// Reads the first answer about a detached command: its pid, and whether it runs on a terminal.
+    pub(super) async fn await_detached(&mut self) -> Result<(u32, bool)> {
         let exchange = &mut self.exchange;
-        expect_reply!(exchange, Reply::Spawned { pid } => pid)
+        expect_reply!(exchange, Reply::Spawned { pid, on_terminal } => (pid, on_terminal))
     }
 
     /// Notes that a detached command goes on, so that the history does not call it cancelled.

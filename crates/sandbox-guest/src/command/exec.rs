@@ -88,7 +88,7 @@ async fn foreground(
     });
     if launch.exec.reports_pid {
         let pid = shell.child.pid.as_raw_pid().unsigned_abs();
-        best_effort(sender.message(&Reply::Spawned { pid }).await);
+        best_effort(sender.message(&Reply::Spawned { pid, on_terminal: false }).await);
     }
     let sudo_has_failed = Cell::new(false);
     let watch = |bytes: &[u8]| sudo_has_failed.set(sudo_has_failed.get() || is_from_sudo(bytes));

@@ -114,7 +114,9 @@ pub async fn serve(
 async fn attach(guest: &Guest, entry: &Rc<Entry>, sender: &Sender) -> Result<Reply, Failure> {
     let reader = entry.output.reader();
     let send = async {
-        let mut sent = sender.message(&Reply::Spawned { pid: entry.pid() }).await;
+        let mut sent = sender
+            .message(&Reply::Spawned { pid: entry.pid(), on_terminal: entry.terminal.is_some() })
+            .await;
         while sent.is_ok() {
             sent = match reader.next().await {
                 Next::Piece(piece) => sender.packet(&piece).await,

@@ -43,6 +43,9 @@ pub enum Reply {
     /// A command has been started, as the process with this id.
     Spawned {
         pid: u32,
+        /// Only a detached command says so.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        on_terminal: bool,
     },
     Detached {
         commands: Vec<DetachedCommand>,
