@@ -19,6 +19,7 @@
 //! - [`working_copy`]: what goes into a copy of the user's directory, and how changes to it merge.
 //! - [`repository`]: what passes between the user's git repository and a sandbox's own.
 //! - [`session`]: the login that a command starts from, and its history.
+//! - [`serve`]: what a server's clients may take, and how long their sandboxes last.
 //! - [`diagnostics`]: errors, notices and hints.
 //! - [`ports`]: the traits through which the core reaches engines and the host.
 
@@ -33,6 +34,7 @@ pub mod plan;
 pub mod ports;
 pub mod repository;
 pub mod runtime;
+pub mod serve;
 pub mod session;
 pub mod settings;
 pub mod snapshot;
