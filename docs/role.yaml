@@ -23,10 +23,10 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [create, list, watch, delete]
-  # Each task's record.
+  # Each task's record. Only `sandbox serve` lists them.
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [create, get, patch, delete]
+    verbs: [create, get, list, patch, delete]
   # Only for network = "off". A policy goes with its pod.
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]

@@ -4,6 +4,7 @@
 //! Start at `impl Engine for Kube` below. `manifests` turns a plan into objects, and `startup` gets a pod running.
 
 mod cluster;
+mod collections;
 mod connection;
 mod errors;
 mod exec;
@@ -24,7 +25,9 @@ use kube::api::{DeleteParams, ListParams, LogParams};
 use sandbox_domain::Result;
 use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::plan::Plan;
-use sandbox_domain::ports::{Engine, GuestFiles, Records, StartOptions, Stream, Volumes};
+use sandbox_domain::ports::{
+    Collections, Engine, GuestFiles, Records, StartOptions, Stream, Volumes,
+};
 use sandbox_domain::runtime::capabilities::{
     Capabilities, Enforcement, EngineAddress, RuntimeTraits,
 };
@@ -178,6 +181,10 @@ impl Engine for Kube {
     }
 
     fn volumes(&self) -> Option<&dyn Volumes> {
+        Some(self)
+    }
+
+    fn collections(&self) -> Option<&dyn Collections> {
         Some(self)
     }
 

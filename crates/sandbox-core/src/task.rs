@@ -188,6 +188,11 @@ impl Task {
         build::preview(&self.0, given, runtime)
     }
 
+    /// The engine that a new sandbox with these settings would get.
+    pub async fn engine_for_new(&self) -> Result<Arc<dyn Engine>> {
+        select::engine_for_new(&self.0, &self.0.choices.given, None).await
+    }
+
     pub async fn reach(&self, runtime: Runtime) -> Result<Arc<dyn Engine>> {
         select::reach(&self.0, runtime, &self.0.choices.given, None).await
     }

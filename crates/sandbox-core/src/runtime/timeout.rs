@@ -10,8 +10,8 @@ use sandbox_domain::compose::topology::Membership;
 use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{
-    Addresses, Builder, Engine, GuestFiles, ImageCopy, Images, Member, Networks, OnProgress,
-    Processes, Records, Roots, StartOptions, Stream, Volumes,
+    Addresses, Builder, Collections, Engine, GuestFiles, ImageCopy, Images, Member, Networks,
+    OnProgress, Processes, Records, Roots, StartOptions, Stream, Volumes,
 };
 use sandbox_domain::runtime::capabilities::{
     Capabilities, EngineAddress, ImageFacts, RawFlags, RuntimeTraits,
@@ -161,6 +161,10 @@ impl Engine for TimedEngine {
         self.0.records().and(Some(self))
     }
 
+    fn collections(&self) -> Option<&dyn Collections> {
+        self.0.collections().and(Some(self))
+    }
+
     fn networks(&self) -> Option<&dyn Networks> {
         self.0.networks().and(Some(self))
     }
@@ -278,6 +282,34 @@ impl Volumes for TimedEngine {
 
     async fn remove_orphan(&self, name: &str) -> Result<bool> {
         within(WRITE_TIMEOUT, "remove volume", part(self.0.volumes())?.remove_orphan(name)).await
+    }
+}
+
+#[async_trait]
+impl Collections for TimedEngine {
+    async fn read(&self, collection: &str, name: &str) -> Result<Option<Vec<u8>>> {
+        within(READ_TIMEOUT, "read document", part(self.0.collections())?.read(collection, name))
+            .await
+    }
+
+    async fn names(&self, collection: &str) -> Result<Vec<String>> {
+        within(READ_TIMEOUT, "list documents", part(self.0.collections())?.names(collection)).await
+    }
+
+    async fn read_all(&self, collection: &str) -> Result<Vec<(String, Vec<u8>)>> {
+        within(READ_TIMEOUT, "read documents", part(self.0.collections())?.read_all(collection))
+            .await
+    }
+
+    async fn swap(
+        &self,
+        collection: &str,
+        name: &str,
+        old: Option<&[u8]>,
+        new: Option<&[u8]>,
+    ) -> Result<bool> {
+        let swap = part(self.0.collections())?.swap(collection, name, old, new);
+        within(READ_TIMEOUT, "save document", swap).await
     }
 }
 

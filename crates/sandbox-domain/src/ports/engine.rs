@@ -9,6 +9,7 @@ use async_trait::async_trait;
 use futures_io::{AsyncRead, AsyncWrite};
 
 use super::builder::Builder;
+use super::collections::Collections;
 use super::networks::Networks;
 use super::progress::OnProgress;
 use crate::mounts::mount::{Mount, MountSource};
@@ -127,6 +128,11 @@ pub trait Engine: Send + Sync {
 
     /// Where records belong if not on the host.
     fn records(&self) -> Option<&dyn Records> {
+        None
+    }
+
+    /// Where a server's documents belong if not on the host.
+    fn collections(&self) -> Option<&dyn Collections> {
         None
     }
 

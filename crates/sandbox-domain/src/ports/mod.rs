@@ -4,6 +4,7 @@
 //! requests to. It is left open here, since the domain does not know the protocol.
 
 mod builder;
+mod collections;
 mod engine;
 mod host;
 mod networks;
@@ -13,6 +14,7 @@ mod snapshot_store;
 mod working_copy;
 
 pub use builder::{Builder, CopyFrom, EngineBuilder, LayerStore};
+pub use collections::Collections;
 pub use engine::*;
 pub use host::*;
 pub use networks::{Addresses, Member, Networks};
