@@ -39,6 +39,8 @@ mod manager;
 mod preview;
 mod relay;
 pub mod runtime;
+#[cfg(feature = "serve")]
+mod serve;
 mod settings;
 mod sockets;
 mod summary;
@@ -88,6 +90,18 @@ pub mod internal {
         for_sample, read_script, with_bindings, with_default, with_gate_command, with_helper,
         with_value, with_wording,
     };
+    /// What `sandbox serve` is a front end to.
+    #[cfg(feature = "serve")]
+    pub mod serve {
+        pub use sandbox_domain::serve::egress::Egress;
+        pub use sandbox_domain::serve::id_of;
+        pub use sandbox_domain::serve::launch::Size;
+        pub use sandbox_domain::serve::lease::{Lease, PauseMode, Phase, not_found};
+        pub use sandbox_domain::serve::recipe::{Base, Recipe, Step};
+        pub use sandbox_domain::serve::template::{BASE, Build, Status, Template};
+
+        pub use crate::serve::{Backend, BackendOptions, Metrics, NewSandbox, Served, Trial};
+    }
     pub use crate::summary::{TaskSummary, summary};
     pub use crate::tools::output::clip;
 }

@@ -1,5 +1,7 @@
 //! This machine as the domain's host ports, which [`LocalHost`] implements: its clock, its files, and the state directory.
 
+#[cfg(feature = "serve")]
+mod collections;
 mod documents;
 mod files;
 mod ledger;
