@@ -11,6 +11,8 @@ mod mcp;
 mod network;
 mod ports;
 mod removal;
+#[cfg(feature = "serve")]
+mod serve;
 mod shell;
 mod snapshots;
 
@@ -190,6 +192,9 @@ pub enum Action {
     Doctor,
     /// Serve the task's sandbox to a model, by the Model Context Protocol on stdio
     Mcp(McpOptions),
+    /// Serve E2B's API, so that programs written for E2B get their sandboxes here
+    #[cfg(feature = "serve")]
+    Serve(serve::ServeOptions),
     /// Print completions for a shell
     Completions {
         /// The shell
@@ -270,6 +275,8 @@ pub async fn run(action: Action, settings: &Settings, console: &Console) -> Resu
         Action::Plan => admin::plan(&settings.manager()?, console).await,
         Action::Doctor => Ok(admin::doctor(&settings.manager()?, console).await),
         Action::Mcp(options) => mcp::serve(options, settings).await,
+        #[cfg(feature = "serve")]
+        Action::Serve(options) => serve::serve(options, settings, console).await,
         Action::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut command(None), "sandbox", &mut script);
