@@ -34,17 +34,37 @@ pub fn test_package(lab: &Lab, filter: &[&str]) -> Outcome {
 
 /// Runs each adapter's tests, with its real harness.
 pub fn test_harnesses(lab: &Lab, filter: &[&str]) -> Outcome {
-    let python = require(&["python3.12"])
-        .or_else(|_| require(&["micromamba"]))
-        .map_err(|_| "Harbor needs Python 3.12, or micromamba to install it".into());
-    Outcome::of(python.and_then(|()| lab.docker()).and_then(|()| prepare(lab)), |()| {
-        install(lab, "dev", &HARNESSES)?;
-        if let Err(error) = read(&mut lab.script("python", &["compose"])) {
-            eprintln!("the comparison with Harbor's own provider will be skipped: {error}");
-        }
-        let results = HARNESSES.map(|name| test_harness(lab, &root(), name, filter));
-        results.into_iter().collect()
+    Outcome::of(
+        require_python_3_12().and_then(|()| lab.docker()).and_then(|()| prepare(lab)),
+        |()| {
+            install(lab, "dev", &HARNESSES)?;
+            if let Err(error) = read(&mut lab.script("python", &["compose"])) {
+                eprintln!("the comparison with Harbor's own provider will be skipped: {error}");
+            }
+            let results = HARNESSES.map(|name| test_harness(lab, &root(), name, filter));
+            results.into_iter().collect()
+        },
+    )
+}
+
+/// Installs clients of `sandbox serve`, each in a venv of its own.
+pub fn install_clients(lab: &Lab, venvs: &[&str]) -> Result {
+    prepare(lab)?;
+    read(&mut lab.script("python", &[&["client"], venvs].concat())).map(drop)
+}
+
+/// Runs the server's tests, with E2B's own SDKs and two programs that use them.
+pub fn test_server(lab: &Lab, filter: &[&str]) -> Outcome {
+    Outcome::of(require_python_3_12().and_then(|()| lab.docker()), |()| {
+        install_clients(lab, &["e2b", "e2b-old", "e2b-agents", "e2b-harbor"])?;
+        pytest(lab, "e2b", &root().join("crates/sandbox-server/tests/sdk"), "native,docker", filter)
     })
+}
+
+fn require_python_3_12() -> Result {
+    require(&["python3.12"])
+        .or_else(|_| require(&["micromamba"]))
+        .map_err(|_| "Harbor needs Python 3.12, or micromamba to install it".into())
 }
 
 /// Runs one adapter's tests, as they are in the source tree `tree`.
@@ -66,6 +86,7 @@ fn pytest(lab: &Lab, venv: &str, tests: &Path, targets: &str, filter: &[&str]) -
         .arg(filter.join("|").replace('|', " or "))
         .arg(tests)
         .env("PYTHONPYCACHEPREFIX", lab.0.join("python/bytecode"))
+        .env("SANDBOX_TEST_LAB", &lab.0)
         .env("SANDBOX_TEST_TARGETS", targets);
     let with_compose = lab.0.join("python/docker");
     if with_compose.exists() {

@@ -34,6 +34,7 @@ const GROUPS: &[&[(&str, Suite)]] = &[
         ("docker", Suite::Conformance(docker)),
     ],
     &[("kube", Suite::Conformance(kube))],
+    &[("serve", Suite::Other(python::test_server))],
     &[("podman", Suite::Conformance(podman))],
     &[("gvisor", Suite::Conformance(gvisor)), ("restarts", Suite::Conformance(restarts))],
     &[("native", Suite::Conformance(native))],
@@ -218,5 +219,6 @@ fn restarts(lab: &Lab) -> Result<Prepared> {
 }
 
 fn kube(lab: &Lab) -> Result<Prepared> {
+    if_possible(python::install_clients(lab, &["e2b"]));
     Ok(("kube", vec![lab.cluster()?]))
 }

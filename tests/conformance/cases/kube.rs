@@ -2,8 +2,10 @@
 
 use serde_json::{Value, json};
 
+use crate::lab::lab;
 use crate::notices::notice;
 use crate::process::{Ran, eventually};
+use crate::skip;
 use crate::world::World;
 
 crate::cases![
@@ -17,6 +19,8 @@ crate::cases![
     a_pod_has_the_given_requests_and_marks_and_waits_for_its_node: Kube,
     a_home_too_large_for_memory_is_reported: Kube,
     thirty_sandboxes_from_two_clients_work_and_leave_nothing: Kube,
+    two_servers_serve_the_same_sandboxes_and_killing_one_loses_nothing: Kube,
+    the_servers_manifest_is_accepted: Kube,
 ];
 
 fn get(w: &World, kind: &str) -> Value {
@@ -278,4 +282,27 @@ fn a_home_too_large_for_memory_is_reported(w: &World) {
         "{result}"
     );
     assert_eq!(w.sh("ls ~ | wc -l"), "8");
+}
+
+fn two_servers_serve_the_same_sandboxes_and_killing_one_loses_nothing(w: &World) {
+    let python = lab().join("python/e2b/bin/python");
+    skip::unless(python.exists(), "E2B's SDK is not installed");
+    let program = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../crates/sandbox-server/tests/programs/two_servers.py"
+    );
+    w.host(&format!("'{}' '{program}'", python.display())).ok();
+}
+
+fn the_servers_manifest_is_accepted(w: &World) {
+    let manifest = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/serve.yaml");
+    let made = w
+        .engine(&["-n", "sandboxes", "apply", "--dry-run=server", "-f", manifest, "-o", "json"])
+        .json();
+    let server = &made["items"][2]["spec"]["template"]["spec"]["containers"][0];
+    let flags = server["args"].as_array().unwrap().iter().map(|flag| flag.as_str().unwrap());
+    // The keys are read last, and only a pod has them.
+    let arguments =
+        Vec::from_iter(["serve"].into_iter().chain(flags).chain(["--listen=127.0.0.1:0"]));
+    assert!(w.run(&arguments).stderr.contains("cannot read /keys/keys"));
 }

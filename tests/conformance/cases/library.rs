@@ -2,7 +2,11 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use sandbox::{Command, ErrorKind, Event, FileKind, NoticeKind, Outcome, Settings, State};
+use sandbox::{
+    AtDeadline, Command, ErrorKind, Event, FileChange, FileEvent, FileKind, NoticeKind, Outcome,
+    Settings, State,
+};
+use tokio::io::AsyncReadExt;
 
 use crate::process::run;
 use crate::world::World;
@@ -43,10 +47,60 @@ library_cases![
     files_can_be_read_written_listed_and_removed,
     an_error_of_the_hosts_keeps_its_cause,
     a_program_holds_the_gate_and_changes_the_rules,
+    a_detached_program_outlives_its_handle_and_a_pause_and_not_its_deadline,
+    a_watch_and_a_connection_reach_inside,
 ];
 
 mod inner {
     use super::*;
+
+    pub async fn a_detached_program_outlives_its_handle_and_a_pause_and_not_its_deadline(
+        settings: Settings,
+    ) -> sandbox::Result<()> {
+        let first = settings.open().await?;
+        let command =
+            Command::program(["sh", "-c", "read line; echo $line >&2; exit 3"]).piped_stdin();
+        let pid = first.spawn_detached(command, "mine", None).await?.pid();
+        first.pause().await?;
+        first.close().await?;
+
+        let sandbox = settings.open().await?;
+        assert_eq!(sandbox.list_detached().await?, [(pid, "mine".into())]);
+        assert_eq!(sandbox.exec(format!("cut -d' ' -f3 /proc/{pid}/stat")).await?.stdout(), b"T\n");
+        sandbox.resume().await?;
+        let mut attached = sandbox.detached(pid).attach().await?;
+        sandbox.detached(pid).write(b"typed\n").await?;
+        assert_eq!(attached.next().await?, Event::Stderr(b"typed\n".into()));
+        assert!(
+            matches!(attached.next().await?, Event::Finished(output) if output.exit_code() == 3)
+        );
+        assert_eq!(sandbox.detached(pid).signal(9).await.unwrap_err().kind(), ErrorKind::NotFound);
+
+        let mut endless =
+            sandbox.spawn_detached(Command::program(["sleep", "600"]), "", None).await?;
+        sandbox.set_deadline(Duration::from_secs(600), AtDeadline::Stop).await?;
+        sandbox.set_deadline(Duration::from_millis(300), AtDeadline::Stop).await?;
+        assert_eq!(endless.next().await.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
+        settings.manager()?.purge().await.map(drop)
+    }
+
+    pub async fn a_watch_and_a_connection_reach_inside(settings: Settings) -> sandbox::Result<()> {
+        let sandbox = settings.open_private().await?;
+        assert_eq!(
+            sandbox.connect(8000).await.err().map(|error| error.kind()),
+            Some(ErrorKind::NotFound)
+        );
+        let mut watch = sandbox.files().watch("/tmp", true).await?;
+        let server = "import os, socket; s = socket.create_server(('127.0.0.1', 8000)); os.makedirs('/tmp/a/up'); s.accept()[0].send(b'hi')";
+        sandbox.start_job(Command::words(["python3", "-c", server])).await?;
+        let is_up =
+            |event: &FileEvent| (&*event.name, event.change) == ("a/up", FileChange::Created);
+        while !watch.next().await?.iter().any(is_up) {}
+        let mut said = String::new();
+        sandbox.connect(8000).await?.read_to_string(&mut said).await.unwrap();
+        assert_eq!(said, "hi");
+        sandbox.close().await
+    }
 
     async fn until(mut holds: impl AsyncFnMut() -> bool) {
         let wait = async {
