@@ -13,8 +13,7 @@ mod app;
 mod body;
 mod dispatch;
 mod envd;
-#[doc(hidden)]
-pub mod frames;
+mod frames;
 mod keys;
 mod limits;
 mod listener;
