@@ -229,7 +229,7 @@ impl SandboxDir {
     /// Makes `program` its guest, unless it is already. After a failure, as on a full disk, it keeps the one that it has.
     pub fn update_guest(&self, program: &[u8]) {
         let path = self.path.join(GUEST);
-        if fs::read(&path).is_ok_and(|installed| installed == program) {
+        if holds(&path, program).unwrap_or(false) {
             return;
         }
         let id = &self.description.id;
@@ -353,15 +353,29 @@ fn place_guest(root: &Path, path: &Path, program: &[u8]) -> io::Result<()> {
     for other in whole.take(2) {
         if fs::hard_link(other.path().join(GUEST), &link).is_ok() {
             // One that `write_program` still has locked cannot be run yet.
-            if FileLock::try_acquire(&link, LockMode::Shared)?.is_some()
-                && fs::read(&link)? == program
-            {
+            if FileLock::try_acquire(&link, LockMode::Shared)?.is_some() && holds(&link, program)? {
                 return fs::rename(&link, path);
             }
             fs::remove_file(&link)?;
         }
     }
     write_program(path, program)
+}
+
+/// Whether a file is `program`. It is read in pieces, since fresh pages for all of it would cost more than the reading.
+fn holds(path: &Path, program: &[u8]) -> io::Result<bool> {
+    let (mut file, mut buffer) = (File::open(path)?, [0; 64 << 10]);
+    if file.metadata()?.len() != program.len() as u64 {
+        return Ok(false);
+    }
+    for expected in program.chunks(buffer.len()) {
+        let piece = &mut buffer[..expected.len()];
+        io::Read::read_exact(&mut file, piece)?;
+        if piece != expected {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// Ends the sandbox that has the directory `dir`, which may be damaged.
