@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::mounts::binds::MountedBind;
 use crate::mounts::directories::{HOME, TMP, WORKSPACE};
+use crate::settings::LayoutKind;
 use crate::state::record::CreationMetadata;
 use crate::{Notice, NoticeKind};
 
@@ -207,7 +208,7 @@ RestartCause::OutdatedGuest => "the sandbox was idle and ran an earlier release'
             kept.push(TMP.into());
         }
         let files = match (keeps_tmp, keeps_root) {
-            (true, true) if metadata.on_root.iter().any(|dir| dir == "/run") => "/dev/shm",
+            (true, true) if metadata.effective().layout == LayoutKind::Image => "/dev/shm",
             (true, true) => "/var/tmp, /run and /dev/shm",
             (true, false) => "all other directories",
             (false, true) => "/tmp and the other scratch directories",
