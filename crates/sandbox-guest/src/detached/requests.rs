@@ -41,12 +41,13 @@ pub async fn start(
         output: Output::default(),
         // With no descriptor left for it, each write says that its stdin is closed.
         stdin: Mutex::new(input.and_then(Result::ok)),
-        terminal,
+        is_on_terminal: terminal.is_some(),
+        terminal: terminal.into(),
     });
     guest.detached.add(entry.clone());
     let (own_guest, own_entry) = (guest.clone(), entry.clone());
     tokio::task::spawn_local(async move {
-        let (guest, Entry { output, stdin, .. }) = (&own_guest, &*own_entry);
+        let (guest, Entry { output, stdin, terminal, .. }) = (&own_guest, &*own_entry);
         let _busy = guest.lifetime.busy();
         let limit = launch.exec.timeout_ms.take().map(Duration::from_millis);
         let timed_out = async {
@@ -63,6 +64,7 @@ pub async fn start(
             finished.ending = Ending::TimedOut;
         }
         output.finish(finished);
+        terminal.take();
         stdin.lock().await.take();
     });
     attach(guest, &entry, sender).await
@@ -96,13 +98,17 @@ pub async fn serve(
                 () = sender.interrupted() => {}
             }
         }
-        DetachedAction::CloseStdin if entry.terminal.is_some() => {
+        DetachedAction::CloseStdin if entry.is_on_terminal => {
             return Err(refusal("runs on a terminal: send Ctrl-D to end its input"));
         }
         DetachedAction::CloseStdin => drop(entry.stdin.lock().await.take()),
         DetachedAction::Resize { rows, columns } => {
-            let terminal = entry.terminal.as_ref().ok_or_else(|| refusal("has no terminal"))?;
-            pty::resize(terminal, rows, columns);
+            let terminal = entry.terminal.borrow();
+            pty::resize(
+                terminal.as_ref().ok_or_else(|| refusal("has no terminal"))?,
+                rows,
+                columns,
+            );
         }
         DetachedAction::Signal { signal } => {
             best_effort(kill_process_group(entry.child.pid, signals::numbered(signal)?));
@@ -115,7 +121,7 @@ async fn attach(guest: &Guest, entry: &Rc<Entry>, sender: &Sender) -> Result<Rep
     let reader = entry.output.reader();
     let send = async {
         let mut sent = sender
-            .message(&Reply::Spawned { pid: entry.pid(), on_terminal: entry.terminal.is_some() })
+            .message(&Reply::Spawned { pid: entry.pid(), on_terminal: entry.is_on_terminal })
             .await;
         while sent.is_ok() {
             sent = match reader.next().await {

@@ -19,7 +19,9 @@ pub struct Entry {
     pub output: Output,
     /// Its stdin while that is open. The lock keeps each write whole.
     pub stdin: Mutex<Option<Stream>>,
-    pub terminal: Option<Stream>,
+    pub is_on_terminal: bool,
+    /// It is closed at the command's end, which the entry may outlast.
+    pub terminal: RefCell<Option<Stream>>,
 }
 
 #[derive(Default)]
