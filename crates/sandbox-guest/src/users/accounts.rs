@@ -29,12 +29,13 @@ pub fn add(name: &str) -> Result<(), Failure> {
     let home = format!("/home/{name}");
     let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
     let is_added = make_home(&home, id).is_ok()
-        && add_account("/etc/group", id, &format!("{name}:x:{id}:"))
         && add_account("/etc/passwd", id, &format!("{name}:*:{id}:{id}::{home}:{shell}"));
     if !is_added {
         let message = format!("cannot add the user {name:?}: /etc or /home cannot be written");
         return Err(Failure::new(FailureKind::Unsupported, message));
     }
+    // An image may have no table of groups, and then the group is only a number.
+    add_account("/etc/group", id, &format!("{name}:x:{id}:"));
     // Without it, `sudo` itself says that the user may not use it.
     best_effort(allow_sudo(name));
     Ok(())
