@@ -72,12 +72,21 @@ impl fmt::Display for Step {
     }
 }
 
-/// A script for `sh` that prints `value` with its variables filled in, and runs nothing that it names. `None` if it has none.
+/// A script for `sh` that prints `value` with each `$NAME` and `${…}` filled in, and runs nothing. `\$` is a dollar sign. `None` if it has none.
 pub fn expansion_script(value: &str) -> Option<String> {
-    let escaped =
-        value.replace('\\', r"\\").replace(r"\\$", r"\$").replace('"', "\\\"").replace('`', r"\`");
-    let escaped = escaped.replace(r"\$(", "$(").replace("$(", r"\$(");
-    value.contains('$').then(|| format!("printf %s \"{escaped}\""))
+    let (mut script, mut rest) = (String::from("printf %s \""), value.chars().peekable());
+    while let Some(this) = rest.next() {
+        let names_one =
+            rest.peek().is_some_and(|next| next.is_ascii_alphabetic() || "_{".contains(*next));
+        match this {
+            '$' if names_one => script.push('$'),
+            '$' if rest.next_if_eq(&'$').is_some() => script.push_str(r"\$\$"),
+            '\\' if rest.next_if_eq(&'$').is_some() => script.push_str(r"\$"),
+            '$' | '\\' | '"' | '`' => script.extend(['\\', this]),
+            _ => script.push(this),
+        }
+    }
+    value.contains('$').then(|| script + "\"")
 }
 
 /// What to copy for the pattern `source`. A shell has no `**`, but the archive holds only what matched, so the directory above that will do.
