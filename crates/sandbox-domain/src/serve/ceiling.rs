@@ -83,16 +83,17 @@ impl Ceiling {
         }
         match egress.only()? {
             Some(hosts) => narrow(&server, &hosts, self.has_proxy && !is_unbounded),
-            None => Ok(server),
+            // These narrow nothing, but the client counts on reaching them.
+            None => narrow(&server, &egress.named(), false).map(|_| server),
         }
     }
 
     /// The rules with which a new sandbox is opened.
     pub fn rules_for(&self, egress: &Egress) -> Result<RequestedRules> {
+        let policy = self.policy_for(egress)?;
         if egress.only()?.is_none() {
             return Ok(self.rules.clone());
         }
-        let policy = self.policy_for(egress)?;
         if !policy.allows_anything() {
             return Ok(RequestedRules::default());
         }

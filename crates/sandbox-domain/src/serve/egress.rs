@@ -21,6 +21,11 @@ pub struct Egress {
 }
 
 impl Egress {
+    /// The hosts that it allows by name.
+    pub fn named(&self) -> BTreeSet<Pattern> {
+        self.allow.iter().filter_map(|entry| entry.parse().ok()).collect()
+    }
+
     /// The only hosts that may be reached. `None` is all that the server allows.
     pub fn only(&self) -> Result<Option<BTreeSet<Pattern>>> {
         let is_all = |entry: &String| EVERY_ADDRESS.contains(&entry.as_str());
