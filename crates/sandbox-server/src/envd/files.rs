@@ -115,9 +115,20 @@ async fn write_form(
                 format!("a form can have {MAX_FILES} files, and those were written"),
             ));
         }
+        if named.is_none() && may_be_escaped(&name) {
+            let message = format!(
+                "{name:.200} may stand for a name with a quote or a control character: write it by itself"
+            );
+            return Err(Refusal::invalid(message));
+        }
         written.push(write(served, place, named.or(Some(&name)), body::reader(content)).await?);
     }
     Ok(written)
+}
+
+/// Whether a name in a form has what clients write for a quote or a control character. They leave a real `%` as it is.
+fn may_be_escaped(name: &str) -> bool {
+    (0..0x20).chain([b'"']).any(|byte| name.contains(&format!("%{byte:02X}")))
 }
 
 async fn write(

@@ -26,6 +26,10 @@ def test_many_files_are_written_at_once(box):
     files = [{"path": f"many/{n}{ODD_NAME}", "data": str(n) * n} for n in range(60)]
     assert [it.name for it in box.files.write_files(files)] == [f"{n}{ODD_NAME}" for n in range(60)]
     assert box.files.read(f"many/59{ODD_NAME}") == "59" * 59
+    # The client has made %22 of the quote, which could also be a name's own text.
+    with pytest.raises(InvalidArgumentException, match="by itself"):
+        box.files.write_files([{"path": 'a"b', "data": ""}, {"path": "c", "data": ""}])
+    assert box.files.write('a"b', "").name == 'a"b'
 
 
 def test_an_upload_may_be_compressed(box):
