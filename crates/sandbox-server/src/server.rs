@@ -43,9 +43,8 @@ pub struct Server {
     pub api_key: String,
     /// What its operator should know.
     pub notices: Vec<Notice>,
-    pub is_offline: bool,
-    /// Whether a sandbox can have more users than one.
-    pub has_users: bool,
+    /// How its sandboxes are less than E2B's.
+    pub shortcomings: Vec<&'static str>,
     runtime: Option<Runtime>,
 }
 
@@ -76,8 +75,7 @@ impl Server {
             url: String::new(),
             api_key: String::new(),
             notices: Vec::new(),
-            is_offline: false,
-            has_users: true,
+            shortcomings: Vec::new(),
             runtime,
         }
     }
@@ -147,9 +145,25 @@ async fn listen(settings: Settings, options: Options) -> Result<Server> {
 
     let mut server = Server::empty(None);
     server.url = format!("{}://{address}", if tls.is_some() { "https" } else { "http" });
-    (server.api_key, server.is_offline) = (keys[0].clone(), backend.is_offline());
+    server.api_key.clone_from(&keys[0]);
+    let mut unless =
+        |holds: bool, shortcoming| server.shortcomings.extend((!holds).then_some(shortcoming));
+    unless(
+        !backend.is_offline(),
+        "sandboxes are offline; --allow public lets them reach public hosts",
+    );
     match backend.try_base().await {
-        Ok(trial) => (server.has_users, server.notices) = (trial.has_users, trial.notices),
+        Ok(trial) => {
+            unless(
+                trial.has_users,
+                "sandboxes have only one user here, which stands in for both root and user",
+            );
+            unless(
+                trial.has_bash,
+                "the image has no /bin/bash, in which E2B's clients run commands",
+            );
+            server.notices = trial.notices;
+        }
         // The sandboxes that exist must be served also while no new one fits.
         Err(error) if !backend.sandbox_ids().await?.is_empty() => {
             tracing::warn!(%error, "no new sandbox can start just now")

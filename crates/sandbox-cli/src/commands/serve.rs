@@ -1,6 +1,7 @@
 //! `serve`: the server of the crate `sandbox-server`, until a signal comes.
 
 use std::net::SocketAddr;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::Args;
@@ -14,7 +15,7 @@ use crate::signals::Signals;
 #[derive(Args)]
 pub struct ServeOptions {
     /// Where to listen; port 0 is any free one
-    #[arg(long, value_name = "ADDRESS:PORT", default_value = "127.0.0.1:7700")]
+    #[arg(long, value_name = "ADDRESS:PORT", default_value = "127.0.0.1:7700", value_parser = address)]
     listen: SocketAddr,
     /// The keys, one a line; each sees only its own sandboxes and templates [default: one that is kept in `state_dir`]
     #[arg(long, value_name = "FILE")]
@@ -32,11 +33,15 @@ pub struct ServeOptions {
     #[arg(long)]
     behind_proxy: bool,
     /// The most sandboxes of all clients together, paused ones too
-    #[arg(long, value_name = "N", default_value_t = 1024)]
-    max_sandboxes: usize,
+    #[arg(long, value_name = "N", default_value = "1024")]
+    max_sandboxes: NonZeroUsize,
     /// The images that templates may start from, beside the server's own; * is any text [default: docker.io/*]
     #[arg(long, value_name = "PATTERN")]
     allow_image: Vec<String>,
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    text.parse().map_err(|_| "write an address in numbers and a port, as in 127.0.0.1:7700")
 }
 
 pub async fn serve(flags: ServeOptions, settings: &Settings, console: &Console) -> Result<u8> {
@@ -47,7 +52,7 @@ pub async fn serve(flags: ServeOptions, settings: &Settings, console: &Console) 
         tls: flags.tls_cert.zip(flags.tls_key),
         domain: flags.domain.clone(),
         behind_proxy: flags.behind_proxy,
-        max_sandboxes: flags.max_sandboxes,
+        max_sandboxes: flags.max_sandboxes.get(),
         images: flags.allow_image,
     };
     let mut signals = Signals::new()?;
@@ -57,12 +62,7 @@ pub async fn serve(flags: ServeOptions, settings: &Settings, console: &Console) 
     };
     let Server { url, api_key, .. } = &server;
     console.notices(&server.notices);
-    if server.is_offline {
-        console.remark("sandboxes are offline; --allow public lets them reach public hosts");
-    }
-    if !server.has_users {
-        console.remark("sandboxes have only one user here, which stands in for both root and user");
-    }
+    server.shortcomings.iter().for_each(|shortcoming| console.remark(shortcoming));
     if console.json {
         console.print_json(&json!({ "url": url, "api_key": api_key }));
     } else {

@@ -20,7 +20,7 @@ pub struct Launch {
     /// The task that holds the snapshot which it starts from.
     pub snapshot: Option<String>,
     pub user: Option<String>,
-    /// An absolute path. `None` is the home of each command's user.
+    /// It starts with `/` or `~`. `None` is the home of each command's user.
     pub workdir: Option<String>,
     pub env: BTreeMap<String, String>,
     /// A script that is started in the background in each new sandbox.

@@ -11,6 +11,8 @@ use crate::{Error, ErrorKind, Result};
 
 /// The seconds that a sandbox gets if its client names none.
 pub const DEFAULT_TIMEOUT: u64 = 300;
+/// The milliseconds for which no other server gives up on a sandbox that is starting, and whose image may still be pulled.
+pub const START_ALLOWANCE: u64 = 30 * 60 * 1000;
 const MAX_TIMEOUT: u64 = 24 * 60 * 60;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -122,6 +124,23 @@ impl Lease {
 pub fn not_found(id: &str) -> Error {
     let message = format!("the sandbox {} was not found", crate::network::hostnames::excerpt(id));
     Error::new(ErrorKind::NotFound, message, "it may have reached its timeout")
+}
+
+/// The seconds that a new sandbox gets.
+pub fn first_timeout(asked: Option<u64>) -> Result<u64> {
+    match asked {
+        Some(0) => Err(Error::invalid(
+            "a new sandbox's timeout is at least 1 s",
+            "renew it for as long as you need it",
+        )),
+        asked => Ok(asked.unwrap_or(DEFAULT_TIMEOUT)),
+    }
+}
+
+/// What a client is told of a sandbox that had stopped.
+pub fn loss(id: &str, has_its_files: bool) -> String {
+    let files = if has_its_files { "are kept" } else { "may be lost too" };
+    format!("the sandbox {id} was restarted, and its processes were lost. Its files {files}")
 }
 
 /// Refuses one more sandbox where `count` exist. Harbor waits for a free one if it finds the words "maximum number of concurrent".

@@ -42,8 +42,17 @@ pub struct Build {
     pub updated: u64,
     pub status: Status,
     pub launch: Launch,
+}
+
+/// What a build has printed. It is stored apart, since each new sandbox reads its template.
+#[derive(Default, Serialize, Deserialize)]
+pub struct BuildLog {
     /// Each line with its time.
-    pub log: Vec<(u64, String)>,
+    pub lines: Vec<(u64, String)>,
+}
+
+impl Document for BuildLog {
+    const KIND: &str = "logs";
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -100,16 +109,22 @@ impl Build {
         !matches!(self.status, Status::Waiting | Status::Building)
     }
 
-    /// Adds lines until the log is full.
-    pub fn add_to_log(&mut self, lines: impl IntoIterator<Item = (u64, String)>) {
+    pub fn log_id(&self) -> String {
+        id_of(&["log", &self.id])
+    }
+}
+
+impl BuildLog {
+    /// Adds lines until it is full.
+    pub fn add(&mut self, lines: impl IntoIterator<Item = (u64, String)>) {
         let cost = |line: &str| line.len() + 64;
-        let mut size: usize = self.log.iter().map(|(_, line)| cost(line)).sum();
+        let mut size: usize = self.lines.iter().map(|(_, line)| cost(line)).sum();
         for (time, line) in lines {
             if size > MAX_LOG {
                 return;
             }
             size += cost(&line);
-            self.log.push((
+            self.lines.push((
                 time,
                 if size > MAX_LOG { "the rest of the log is left out".into() } else { line },
             ));
@@ -161,10 +176,6 @@ impl Template {
                 format!("{MAX_UNFINISHED} builds of this template are under way"),
                 "wait for one",
             ));
-        }
-        // Each new sandbox reads this record, so only the logs that a client may still want are kept.
-        for old in self.builds.iter_mut().rev().skip(1).filter(|old| old.is_finished()) {
-            old.log.clear();
         }
         let (id, now) = (build.id.clone(), build.created);
         self.builds.push(build);

@@ -169,7 +169,7 @@ settings! {
         entrypoint: Entrypoint = Entrypoint::Auto, |i| i.value.parse(),
             Row::new(Topic::Engine, One("MODE"), "auto", "Whether the image's entrypoint and CMD run, as a job: keep, replace, or auto, which keeps only an s6 init");
         privileges: Privileges = Privileges::Minimal, |i| i.value.parse(),
-            Row::new(Topic::Engine, One("LEVEL"), "minimal", "minimal, or docker for Docker's default capabilities and working set-id programs, as sudo and sshd need");
+            Row::new(Topic::Engine, One("LEVEL"), "minimal (serve: docker)", "minimal, or docker for Docker's default capabilities and working set-id programs, as sudo and sshd need");
         cpus: Cpus = Cpus(0), |i| i.value.parse(),
             Row::new(Topic::Limits, One("N"), "no limit", "How many CPUs the sandbox may use").hermes("container_cpu");
         gpus: Gpus = Gpus::Count(0), |i| i.value.parse(),

@@ -137,7 +137,8 @@ pub async fn build_status(
     let build = template
         .build(&build)
         .ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "that build does not exist"))?;
-    let lines = || build.log.iter().skip(start.logs_offset.unwrap_or(0)).take(LOG_PAGE);
+    let log = app.backend.build_log(build).await?;
+    let lines = || log.iter().skip(start.logs_offset.unwrap_or(0)).take(LOG_PAGE);
     let entry = |(at, line): &(u64, String)| json!({ "timestamp": time(*at), "level": "info", "message": line });
     let mut shown = json!({
         "templateID": template.id,

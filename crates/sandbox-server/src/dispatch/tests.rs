@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use sandbox::internal::serve::{Backend, BackendOptions};
+use axum::body::Body;
+use http_body_util::BodyExt;
+use sandbox::internal::serve::{Backend, BackendOptions, id_of};
 use sandbox::{Fake, Settings};
 use serde_json::{Value, json};
 
@@ -34,18 +36,20 @@ impl Fixture {
                 .await
                 .unwrap();
         backend.leases("").await.unwrap();
-        backend.templates("").await.unwrap();
         let samples = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/v1");
-        for dir in
-            state.path().join("state/serve-1").read_dir().unwrap().map(|dir| dir.unwrap().path())
-        {
-            let is_of_sandboxes = dir.to_string_lossy().contains("/sandboxes-");
-            let (sample, id) = if is_of_sandboxes {
-                ("sandbox.json", SANDBOX)
-            } else {
-                ("template.json", TEMPLATE)
-            };
-            std::fs::copy(samples.join(sample), dir.join(format!("{id}.json"))).unwrap();
+        let of_sandboxes =
+            state.path().join("state/serve-1").read_dir().unwrap().next().unwrap().unwrap().path();
+        let scope = of_sandboxes.to_str().unwrap().rsplit_once("/sandboxes-").unwrap().1;
+        let log = id_of(&["log", BUILD]);
+        for (kind, sample, id) in [
+            ("sandboxes", "sandbox", SANDBOX),
+            ("templates", "template", TEMPLATE),
+            ("logs", "log", &log),
+        ] {
+            let dir = of_sandboxes.with_file_name(format!("{kind}-{scope}"));
+            std::fs::create_dir_all(&dir).unwrap();
+            std::fs::copy(samples.join(format!("{sample}.json")), dir.join(format!("{id}.json")))
+                .unwrap();
         }
         let keys = Keys::new(&[KEY.into(), OTHERS_KEY.into()]);
         let app = App {

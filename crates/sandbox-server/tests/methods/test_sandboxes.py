@@ -111,6 +111,8 @@ def test_a_client_narrows_the_network_and_never_widens_it(create):
     assert resolves(box) == []
     with pytest.raises(SandboxException, match=r"403.*other\.test"):
         box.update_network({"allow_out": ["other.test"], "deny_out": ["0.0.0.0/0"]})
+    with pytest.raises(SandboxException, match=r"403.*other\.test"):
+        create(network={"allow_out": ["other.test"]})
     assert resolves(create(allow_internet_access=False)) == []
 
 

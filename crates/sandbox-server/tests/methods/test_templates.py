@@ -23,7 +23,7 @@ def test_a_template_has_its_files_variables_user_and_program(sdk, create, name, 
         sdk.Template(file_context_path=tmp_path)
         .from_image(IMAGE)
         .run_cmd("echo building; echo $(whoami) >/built", user="root")
-        .set_envs({"PATH": "/opt/tools:$PATH", "ODD": 'a "b" `c` $(d) \\e $HOME'})
+        .set_envs({"PATH": "/opt/tools:$PATH", "ODD": 'a "b" `c` $(d) \\e $HOME pa$$w0 $1 \\$x'})
         .set_user("worker")
         .set_workdir("/srv/app")
         .copy("site", "public")
@@ -46,7 +46,7 @@ def test_a_template_has_its_files_variables_user_and_program(sdk, create, name, 
     assert box.commands.run(script).stdout.splitlines() == [
         "site/.hidden",
         "root",
-        '/srv/app /opt/tools a "b" `c` $(d) \\e /home/user',
+        '/srv/app /opt/tools a "b" `c` $(d) \\e /home/user pa$$w0 $1 $x',
         "renamed worker",
         "public/page worker",
         "/srv/texts/one.txt root 600",
@@ -66,6 +66,13 @@ def test_a_failed_rebuild_names_its_step_and_leaves_the_last_good_build(sdk, cre
     with pytest.raises(BuildException, match=r"(?s)exited with 3.*the cause"):
         sdk.Template.build(broken, name)
     assert create(name).commands.run("echo $VERSION $PWD").stdout == "1 /app\n"
+
+
+def test_a_start_command_that_fails_fails_the_build_with_its_output(sdk, name):
+    for ready in ("false", "true"):
+        template = sdk.Template().from_base_image().set_start_cmd("echo boom >&2; exit 7", ready)
+        with pytest.raises(BuildException, match=r"start command exited with 7.*boom"):
+            sdk.Template.build(template, name)
 
 
 def test_tags_choose_among_builds(sdk, create, name):

@@ -97,7 +97,7 @@ impl Backend {
         let label = base.identity.namespace.label(Label::Agent);
         let scope = digest(&[base.identity.profile.as_str().as_bytes(), label.as_bytes()]);
         Ok(Arc::new(Self {
-            store: Store { engine, host: resolved.host, scope },
+            store: Store { engine, host: resolved.host, scope, reading_all: Default::default() },
             base,
             ceiling,
             max_sandboxes: options.max_sandboxes,
@@ -191,6 +191,11 @@ impl Backend {
         let cpus = Some(settings.cpus.0.div_ceil(1000)).filter(|cpus| *cpus > 0);
         let memory = u32::try_from(settings.memory.0 / MIB).unwrap_or(u32::MAX);
         (size.cpus.or(cpus).unwrap_or_else(of_machine), size.memory_mib.unwrap_or(memory))
+    }
+
+    /// What the template `base` starts from.
+    pub(super) fn base_launch(&self) -> Launch {
+        Launch { workdir: self.base.call.cwd.clone(), ..Launch::default() }
     }
 
     /// The context in which `task` is created.

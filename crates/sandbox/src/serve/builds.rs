@@ -15,7 +15,7 @@ use sandbox_domain::serve::recipe::{
     Base, COPY_SCRIPT, Recipe, Step, copy_source, expansion_script,
 };
 use sandbox_domain::serve::template::{
-    BASE, Build, HEARTBEAT_INTERVAL, Status, Template, not_found,
+    BASE, Build, BuildLog, HEARTBEAT_INTERVAL, Status, Template, not_found,
 };
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use tokio::sync::mpsc;
@@ -26,6 +26,8 @@ use super::served::{Served, how_it_ended};
 use super::templates::SNAPSHOT;
 
 const STEP_TIMEOUT: Duration = Duration::from_secs(60 * 60);
+/// How long a build watches a start command that is ready. A ready command may pass before that has come to fail.
+const START_PROBATION: Duration = Duration::from_millis(500);
 const LOG_INTERVAL: u64 = 200;
 const MAX_LINE: usize = 1000;
 /// How many of a failed step's last lines its error has.
@@ -37,6 +39,8 @@ const DEFAULT_IMAGE: &str = "e2bdev/base";
 pub struct Trial {
     /// Whether it can have more users than one.
     pub has_users: bool,
+    /// Whether it has the shell that E2B's clients run commands in.
+    pub has_bash: bool,
     /// What its start had to tell.
     pub notices: Vec<Notice>,
 }
@@ -52,7 +56,9 @@ impl Backend {
     /// Starts and ends a sandbox of the template `base`, which also pulls its image.
     pub async fn try_base(&self) -> Result<Trial> {
         let (sandbox, served) = self.open_private(Lease::default()).await?;
-        let trial = Trial { has_users: served.has_users(), notices: sandbox.take_notices() };
+        let has_bash = sandbox.files().exists("/bin/bash").await != Ok(false);
+        let trial =
+            Trial { has_users: served.has_users(), has_bash, notices: sandbox.take_notices() };
         sandbox.close().await.map(|()| trial)
     }
 
@@ -87,13 +93,13 @@ impl Backend {
         let backend = self.clone();
         tokio::spawn(async move {
             let (log, lines) = mpsc::channel(256);
-            let id = build.id.clone();
+            let requested = build.clone();
             let work = async {
                 let log = log;
                 let _turn = backend.builds.acquire().await;
                 build.status = Box::pin(backend.build(&template, &mut build, recipe, &log)).await;
             };
-            tokio::join!(work, backend.keep_log(&template.id, &id, lines));
+            tokio::join!(work, backend.keep_log(&template.id, &requested, lines));
             if let Err(error) = backend.finish_build(&template.id, &build, None).await {
                 tracing::info!(%error, "a build's result was not kept");
             }
@@ -108,7 +114,7 @@ impl Backend {
         }
         let base = match &recipe.base {
             Base::Image(image) if image.trim_end_matches(":latest") == DEFAULT_IMAGE => {
-                Launch::default()
+                self.base_launch()
             }
             Base::Image(image) => Launch { image: Some(image.clone()), ..Launch::default() },
             Base::Template(reference) => self.launch_of(owner, reference).await?.2,
@@ -166,7 +172,7 @@ impl Backend {
     }
 
     /// Stores the lines of a build's log as they come, and meanwhile shows other servers that it goes on.
-    async fn keep_log(&self, template: &str, build: &str, mut lines: mpsc::Receiver<String>) {
+    async fn keep_log(&self, template: &str, build: &Build, mut lines: mpsc::Receiver<String>) {
         let mut is_open = true;
         while is_open {
             let mut batch = Vec::new();
@@ -185,11 +191,13 @@ impl Backend {
                 }
                 batch.truncate(4096);
             }
-            let add = |build: &mut Build| {
-                build.add_to_log(batch.iter().cloned());
+            let add = |log: &mut Option<BuildLog>| {
+                log.get_or_insert_default().add(batch.iter().cloned());
                 Ok(())
             };
-            if let Err(error) = self.change_build(template, build, add).await {
+            let added = self.store.change(&build.log_id(), add).await;
+            if let Err(error) = added.and(self.change_build(template, &build.id, |_| Ok(())).await)
+            {
                 tracing::info!(%error, "a part of a build's log was not kept");
             }
         }
@@ -271,7 +279,7 @@ impl Builder<'_> {
         if recipe.start.is_some() || recipe.ready.is_some() {
             (launch.start, launch.ready) = (recipe.start, recipe.ready);
         }
-        self.served.start_program().await
+        self.served.start_program(START_PROBATION).await
     }
 
     /// Where a step's path leads from the working directory.
@@ -296,7 +304,7 @@ impl Builder<'_> {
             .await?;
         if !output.success() {
             return Err(Error::invalid(
-                format!("filling in its variables {}", how_it_ended(&output)),
+                format!("filling in its variables {}", how_it_ended(&output, output.stderr())),
                 "write a lone $ as \\$",
             ));
         }
@@ -334,7 +342,7 @@ impl Builder<'_> {
                 Some(output) if output.success() => return Ok(()),
                 Some(output) => {
                     tail.extend(output.notices().iter().map(|notice| notice.message().into()));
-                    tail.push_front(format!("it {}", how_it_ended(&output)));
+                    tail.push_front(format!("it {}", how_it_ended(&output, &[])));
                     return Err(Error::invalid(Vec::from(tail).join("\n"), "correct that step"));
                 }
                 None => {}

@@ -1,10 +1,14 @@
 //! Reaching a served sandbox, and pausing and resuming it.
 
+use std::time::Duration;
+
 use sandbox_core::Rules;
 use sandbox_domain::lifecycle::remove::Removal;
 use sandbox_domain::serve::egress::Egress;
-use sandbox_domain::serve::lease::{DEFAULT_TIMEOUT, Lease, PauseMode, Phase, not_found};
-use sandbox_domain::{Error, ErrorKind, Notice, Result};
+use sandbox_domain::serve::lease::{
+    DEFAULT_TIMEOUT, Lease, PauseMode, Phase, START_ALLOWANCE, loss, not_found,
+};
+use sandbox_domain::{Error, ErrorKind, NoticeKind, Result};
 
 use super::backend::{Backend, Handle};
 use super::served::Served;
@@ -51,7 +55,7 @@ impl Backend {
         };
         self.change_time(&mut served, edit).await?;
         if restarts {
-            served.start_program().await?;
+            served.start_program(Duration::ZERO).await?;
         }
         self.report_loss(served).await
     }
@@ -145,7 +149,7 @@ impl Backend {
         Err(Error::new(
             ErrorKind::Conflict,
             loss,
-            "it runs again now, so repeat the call if you can do without them",
+            "it runs again now, so repeat the call if you can do without what was lost",
         ))
     }
 
@@ -165,21 +169,28 @@ impl Backend {
     async fn reopen(&self, id: &str) -> Result<(Handle, Lease)> {
         let lease = self.any_lease(id).await?;
         let sandbox = match self.existing(id)?.open_existing().await {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Err(not_found(id)),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                // Its task has been removed by other means, unless another server is still starting it.
+                if !self.store.is_shared() || self.now() > lease.started + START_ALLOWANCE {
+                    self.change_lease(id, |lease| {
+                        lease.is_killed = true;
+                        Ok(())
+                    })
+                    .await?;
+                }
+                return Err(not_found(id));
+            }
             opened => opened?,
         };
         let handle = Handle::new(&sandbox, &lease).await?;
         if handle.sandbox.is_leased().await? {
             return Ok((handle, lease));
         }
-        let notices = sandbox.take_notices();
-        let details: Vec<_> = notices.iter().map(Notice::message).collect();
-        let loss = format!(
-            "the sandbox {id} was restarted, and its processes were lost. {}",
-            details.join(". ")
-        );
+        let is_new =
+            sandbox.take_notices().iter().any(|notice| notice.kind() == NoticeKind::Recreated);
+        let has_its_files = self.store.engine.traits().keeps_root && !is_new;
         let edit = |lease: &mut Lease| {
-            lease.loss = Some(loss.trim_end_matches([' ', '.']).into());
+            lease.loss = Some(loss(id, has_its_files));
             Ok(())
         };
         let lease = match self.change_lease(id, edit).await {
@@ -191,7 +202,7 @@ impl Backend {
         };
         let served = handle.serving(lease);
         served.make_user_and_workdir().await?;
-        if let Err(error) = served.start_program().await {
+        if let Err(error) = served.start_program(Duration::ZERO).await {
             tracing::warn!(id, %error, "a restarted sandbox's own program is not ready");
         }
         served.follow_lease(self.now()).await?;

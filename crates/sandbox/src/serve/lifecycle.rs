@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use sandbox_core::{Context, Sandbox, Task};
 use sandbox_domain::lifecycle::remove::Removal;
@@ -9,7 +10,7 @@ use sandbox_domain::serve::egress::Egress;
 use sandbox_domain::serve::id_of;
 use sandbox_domain::serve::launch::{Launch, Size};
 use sandbox_domain::serve::lease::{
-    DEFAULT_TIMEOUT, Lease, PauseMode, Phase, check_room, not_found,
+    Lease, PauseMode, Phase, START_ALLOWANCE, check_room, first_timeout, not_found,
 };
 use sandbox_domain::{Error, Result};
 use tokio::task::JoinSet;
@@ -18,8 +19,6 @@ use super::backend::{Backend, Handle};
 use super::templates::SNAPSHOT;
 
 const MAX_FORKS: usize = 20;
-/// The milliseconds for which no server takes a sandbox that is starting, and whose image may still be pulled.
-const START_ALLOWANCE: u64 = 30 * 60 * 1000;
 /// A start that takes fewer milliseconds is not worth a second write, and counts against the sandbox's time.
 const QUICK_START: u64 = 500;
 
@@ -64,7 +63,7 @@ impl Backend {
             ..Lease::default()
         };
         lease.set_metadata(new.metadata)?;
-        self.start(lease, new.timeout.unwrap_or(DEFAULT_TIMEOUT)).await
+        self.start(lease, first_timeout(new.timeout)?).await
     }
 
     /// Starts `count` sandboxes with the files that this one has now. Each has its own result.
@@ -81,6 +80,7 @@ impl Backend {
                 "fork several times",
             ));
         }
+        let timeout = first_timeout(timeout)?;
         let source = self.running(owner, id).await?;
         let (template, build) =
             self.snapshot(owner, id, Some(&format!("fork-{}", self.random_hex(12)))).await?;
@@ -93,9 +93,7 @@ impl Backend {
                 ..source.clone()
             };
             let backend = self.clone();
-            starting.spawn(async move {
-                backend.start(lease, timeout.unwrap_or(DEFAULT_TIMEOUT)).await
-            });
+            starting.spawn(async move { backend.start(lease, timeout).await });
         }
         let forks = starting.join_all().await;
         if let Err(error) = self.delete_template(owner, &template.id).await {
@@ -179,13 +177,14 @@ impl Backend {
         let mut handle = slot.lock().await;
         let is_new = self.admit(&lease).await.inspect_err(|_| drop(self.slots().remove(&id)))?;
         if !is_new {
-            return self.lease(&lease.owner, &id).await;
+            drop(handle);
+            return Ok(self.reach(self.lease(&lease.owner, &id).await?).await?.lease);
         }
         let start = async {
             let sandbox = self.open_new(context, &lease.launch).await?;
             let mut served = handle.insert(Handle::new(&sandbox, &lease).await?).serving(lease);
             served.make_user_and_workdir().await?;
-            served.start_program().await?;
+            served.start_program(Duration::ZERO).await?;
             let ready = self.now();
             if self.store.is_shared() || ready > now + QUICK_START {
                 served.lease =

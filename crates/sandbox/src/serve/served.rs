@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sandbox_core::{Command, Files, Outcome, Output, Sandbox};
+use sandbox_core::{Command, Event, Files, Outcome, Output, Sandbox};
 use sandbox_domain::serve::launch::DEFAULT_USER;
 use sandbox_domain::serve::lease::{Lease, Phase};
 use sandbox_domain::{Error, ErrorKind, Result};
@@ -14,6 +14,8 @@ use crate::AtDeadline;
 /// How long a template's ready command may fail. E2B's clients wait 60 s for a new sandbox.
 const READY_TIMEOUT: Duration = Duration::from_secs(50);
 const READY_INTERVAL: Duration = Duration::from_millis(50);
+/// How much of a failed command's output is in its error.
+const MAX_QUOTED: usize = 2048;
 /// How much later than its lease a guest stops, so that a clock that is ahead ends nothing early.
 const STOP_MARGIN: u64 = 2000;
 /// Between the two readings that give the use of the CPUs.
@@ -124,30 +126,61 @@ impl Served {
         }
     }
 
-    /// Starts the template's own program, and waits until that is ready.
-    pub(super) async fn start_program(&self) -> Result<()> {
-        let launch = &self.lease.launch;
-        if let Some(script) = &launch.start {
-            let label = serde_json::json!({ "config": { "cmd": "/bin/bash", "args": ["-l", "-c", script] }, "tag": "start" });
-            drop(
-                self.sandbox
-                    .spawn_detached(self.script(script, None), &label.to_string(), None)
-                    .await?,
-            );
+    /// Starts the template's own program, and waits until that is ready. It must not fail meanwhile, or within `probation` after.
+    pub(super) async fn start_program(&self, probation: Duration) -> Result<()> {
+        let Some(script) = &self.lease.launch.start else { return self.until_ready().await };
+        let label = serde_json::json!({ "config": { "cmd": "/bin/bash", "args": ["-l", "-c", script] }, "tag": "start" });
+        let mut program = self
+            .sandbox
+            .spawn_detached(self.script(script, None), &label.to_string(), None)
+            .await?;
+        let failure = async {
+            let mut tail = Vec::new();
+            loop {
+                match program.next().await? {
+                    Event::Stdout(bytes) | Event::Stderr(bytes) => tail.extend(bytes),
+                    // It may have left a daemon, or have been a shell with no input.
+                    Event::Finished(output) if output.success() => std::future::pending().await,
+                    Event::Finished(output) => {
+                        let message = format!("the start command {}", how_it_ended(&output, &tail));
+                        return Err(Error::new(
+                            ErrorKind::StartFailed,
+                            message,
+                            "correct the template",
+                        ));
+                    }
+                    _ => {}
+                }
+                tail.drain(..tail.len().saturating_sub(MAX_QUOTED));
+            }
+        };
+        let ready = async {
+            self.until_ready().await?;
+            sleep(probation).await;
+            Ok(())
+        };
+        tokio::select! {
+            failed = failure => failed,
+            ready = ready => ready,
         }
-        let Some(script) = &launch.ready else { return Ok(()) };
+    }
+
+    async fn until_ready(&self) -> Result<()> {
+        let Some(script) = &self.lease.launch.ready else { return Ok(()) };
         let deadline = Instant::now() + READY_TIMEOUT;
         loop {
             let left = deadline.saturating_duration_since(Instant::now()).max(READY_INTERVAL);
-            let output =
-                self.sandbox.exec(self.script(script, None).timeout(left).max_output(2048)).await?;
+            let output = self
+                .sandbox
+                .exec(self.script(script, None).timeout(left).max_output(MAX_QUOTED))
+                .await?;
             if output.success() {
                 return Ok(());
             }
             if Instant::now() >= deadline {
                 let message = format!(
                     "the ready command {} after {} s",
-                    how_it_ended(&output),
+                    how_it_ended(&output, output.stderr()),
                     READY_TIMEOUT.as_secs()
                 );
                 return Err(Error::new(
@@ -175,14 +208,14 @@ impl Served {
     }
 }
 
-/// The end of a command that failed, with what it printed to stderr.
-pub(super) fn how_it_ended(output: &Output) -> String {
+/// The end of a command that failed, with what it has `said`.
+pub(super) fn how_it_ended(output: &Output, said: &[u8]) -> String {
     let how = match output.outcome() {
         Outcome::TimedOut => "timed out".into(),
         Outcome::OutOfMemory => "ran out of memory".into(),
         _ => format!("exited with {}", output.exit_code()),
     };
-    match String::from_utf8_lossy(output.stderr()).trim() {
+    match String::from_utf8_lossy(said).trim() {
         "" => how,
         said => format!("{how} ({said})"),
     }

@@ -16,6 +16,8 @@ pub struct Store {
     pub host: LocalHost,
     /// Keeps the documents of one profile and label namespace apart from another's.
     pub scope: String,
+    /// Whoever reads a whole collection holds this, so that many listings at once take the memory of one.
+    pub reading_all: tokio::sync::Mutex<()>,
 }
 
 impl Store {
@@ -44,6 +46,7 @@ impl Store {
     /// Every document that can be read. One that cannot is left alone, and fails only the calls that name it.
     pub async fn all<D: Document>(&self) -> Result<Vec<D>> {
         let (place, collection) = self.place::<D>();
+        let _turn = self.reading_all.lock().await;
         let read = |(id, bytes): (String, Vec<u8>)| {
             D::decode(&id, &bytes).inspect_err(|error| tracing::debug!(%error, "skipped")).ok()
         };

@@ -1,9 +1,11 @@
 //! Finding, tagging and deleting templates, and making one of a sandbox.
 
+use sandbox_core::Task;
 use sandbox_domain::lifecycle::remove::Removal;
+use sandbox_domain::serve::egress::Egress;
 use sandbox_domain::serve::launch::{Launch, Size};
 use sandbox_domain::serve::template::{
-    BASE, Build, DEFAULT_TAG, Status, Template, not_found, split,
+    BASE, Build, BuildLog, DEFAULT_TAG, Status, Template, not_found, split,
 };
 use sandbox_domain::{Error, ErrorKind, Result};
 
@@ -94,7 +96,7 @@ impl Backend {
             Ok((template.prune(), template.clone()))
         };
         let (dropped, template) = self.store.change(&new.id, add).await?;
-        self.delete_snapshots(&dropped).await?;
+        self.delete_builds(&dropped).await?;
         Ok((template, build))
     }
 
@@ -125,12 +127,12 @@ impl Backend {
     /// Deletes a template or a snapshot, with all its builds. Sandboxes that started from it go on.
     pub async fn delete_template(&self, owner: &str, reference: &str) -> Result<()> {
         let template = self.template(owner, reference).await?;
-        self.delete_snapshots(&template.builds).await?;
+        self.delete_builds(&template.builds).await?;
         let deleted =
             self.store.change::<Template, _>(&template.id, |stored| Ok(stored.take())).await?;
         let mut since = deleted.unwrap_or_default().builds;
         since.retain(|build| !template.builds.contains(build));
-        self.delete_snapshots(&since).await
+        self.delete_builds(&since).await
     }
 
     /// Saves a sandbox's files as a template, called `NAME[:TAG]` if that is given. It holds none of its processes.
@@ -165,7 +167,7 @@ impl Backend {
         reference: &str,
     ) -> Result<(String, String, Launch)> {
         if reference == BASE {
-            return Ok((BASE.into(), BASE.into(), Launch::default()));
+            return Ok((BASE.into(), BASE.into(), self.base_launch()));
         }
         match self.template(owner, reference).await {
             Ok(template) => {
@@ -221,17 +223,34 @@ impl Backend {
             Ok(template.clone())
         };
         let finished = self.change_template(template, finish).await;
-        if finished.is_err() || build.status != Status::Ready {
-            self.delete_snapshots(std::slice::from_ref(build)).await?;
+        match finished {
+            Err(_) => self.delete_builds(std::slice::from_ref(build)).await?,
+            Ok(_) if build.status != Status::Ready => self.delete_snapshot(build).await?,
+            Ok(_) => {}
         }
         finished
     }
 
-    async fn delete_snapshots(&self, builds: &[Build]) -> Result<()> {
-        for build in builds.iter().filter(|_| self.has_snapshots()) {
+    /// What a build has printed, each line with its time.
+    pub async fn build_log(&self, build: &Build) -> Result<Vec<(u64, String)>> {
+        Ok(self.store.get::<BuildLog>(&build.log_id()).await?.unwrap_or_default().lines)
+    }
+
+    async fn delete_builds(&self, builds: &[Build]) -> Result<()> {
+        for build in builds {
+            self.delete_snapshot(build).await?;
+            self.store
+                .change::<BuildLog, _>(&build.log_id(), |log| Ok(log.take().is_some()))
+                .await?;
+        }
+        Ok(())
+    }
+
+    async fn delete_snapshot(&self, build: &Build) -> Result<()> {
+        if self.has_snapshots() {
             let holder =
-                self.context_for_new(&build.holder(), &Launch::default(), &Default::default())?;
-            Box::pin(sandbox_core::Task::new(holder).remove(Removal::Purge)).await?;
+                self.context_for_new(&build.holder(), &Launch::default(), &Egress::default())?;
+            Box::pin(Task::new(holder).remove(Removal::Purge)).await?;
         }
         Ok(())
     }
