@@ -4,11 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use axum::Router;
-use axum::body::Body;
 use axum::extract::Request;
 use axum::http::{Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
-use http_body_util::BodyExt;
 use sandbox::ErrorKind;
 use sandbox::internal::serve::{Lease, Phase, Served, not_found};
 use tower::ServiceExt;
@@ -18,9 +16,9 @@ use crate::app::{App, Routes};
 use crate::body::header;
 use crate::envd::signature::{FILES, SignedUrl};
 use crate::keys::{Client, Purpose};
-use crate::limits::{InFlight, Share};
+use crate::limits::Share;
 use crate::refusal::{Refusal, Result};
-use crate::{api, envd, ports};
+use crate::{answers, api, envd, ports};
 
 /// The port at which E2B's clients look for a sandbox's commands and files.
 const ENVD_PORT: u16 = 49983;
@@ -128,10 +126,9 @@ impl Dispatcher {
                 request.extensions_mut().insert(client.clone());
                 request.extensions_mut().insert(origin);
                 let api = self.api.clone();
-                to_its_end(
-                    async move { holding(api.oneshot(request).await.into_response(), in_flight) },
-                )
-                .await
+                let answering = async move { (api.oneshot(request).await, in_flight) };
+                let (response, in_flight) = to_its_end(answering).await?;
+                answers::bounded(&self.app, &client.owner, response.into_response(), in_flight)
             }
             Destination::Upload => {
                 let (client, hash) = uploads::signer(&self.app, &request)
@@ -156,14 +153,18 @@ impl Dispatcher {
                     return self.health(lease).await;
                 }
                 request.extensions_mut().insert(Arc::new(self.enter(lease).await?));
-                Ok(holding(self.envd.clone().oneshot(request).await.into_response(), in_flight))
+                let response = self.envd.clone().oneshot(request).await.into_response();
+                answers::bounded(&self.app, &client.owner, response, in_flight)
             }
             Destination::Port(id, port) => {
                 let lease = self.lease_for_port(&mut request, &id).await?;
                 let in_flight = admit(Share::Ports(id))?;
                 let host = authority(&request).to_owned();
-                ports::pass_on(&self.enter(lease).await?.sandbox, port, &host, request, in_flight)
-                    .await
+                let served = self.enter(lease).await?;
+                let response =
+                    ports::pass_on(&served.sandbox, port, &host, request, in_flight).await?;
+                Ok(response
+                    .map(|body| answers::streamed(self.app.clone(), served.lease.owner, body, ())))
             }
         }
     }
@@ -273,15 +274,6 @@ async fn to_its_end<T: Send + 'static>(
     tokio::spawn(work)
         .await
         .map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
-}
-
-/// Counts the request until its answer has been sent.
-fn holding(response: Response, in_flight: InFlight) -> Response {
-    let hold = move |error| {
-        let _held = &in_flight;
-        error
-    };
-    response.map(|body| Body::new(body.map_err(hold)))
 }
 
 #[cfg(test)]

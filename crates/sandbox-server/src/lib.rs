@@ -8,6 +8,7 @@
 //!
 //! What a client may have is decided behind `sandbox`'s `Backend`.
 
+mod answers;
 mod api;
 mod app;
 mod body;

@@ -22,6 +22,8 @@ pub enum Share {
     Sandbox(String),
     /// The requests to its ports.
     Ports(String),
+    /// An owner's streams that are not being read.
+    Stalled(String),
     /// The searches for the sandbox that a signed URL is for.
     Searches,
 }
@@ -55,6 +57,7 @@ impl Limits {
             Share::Api(_) => (2048, "with this key"),
             Share::Sandbox(_) => (512, "to this sandbox"),
             Share::Ports(_) => (1024, "to this sandbox's ports"),
+            Share::Stalled(_) => (256, "that are not being read"),
             Share::Searches => (16, "with a signed URL"),
         };
         let mut counts = self.counts.lock().unwrap_or_else(PoisonError::into_inner);

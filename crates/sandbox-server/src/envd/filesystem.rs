@@ -1,25 +1,26 @@
 //! The calls that describe, make, move and remove files.
 
-use std::convert::Infallible;
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use axum::Json;
-use axum::body::Body;
+use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use futures_util::stream;
 use sandbox::{ErrorKind, FileInfo, FileKind, Files};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::connect::{Answer, Call, CallError};
-use crate::app::time;
+use crate::app::{App, time};
 use crate::refusal::{Refusal, Result, io_cause};
 
 /// The most bytes in which a sandbox may describe a listing. That is about 100,000 files.
 const MAX_LISTING: u64 = 16 << 20;
+/// A listing that is larger than this is made again, once there is room for the largest.
+const SMALL_LISTING: u64 = 256 << 10;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -126,17 +127,20 @@ pub async fn rename(call: Call<Paths>) -> Answer {
     describe(&files, &to).await
 }
 
-pub async fn list(call: Call<Paths>) -> Result<Response, CallError> {
-    let (files, path) = call.place();
-    let found = Box::pin(files.walk(&path, call.message.depth.max(1), MAX_LISTING))
-        .await
-        .map_err(refusal)?;
-    // Each entry becomes JSON only as it is sent, since a tree of them would take many times their size.
-    let entries = (0..)
-        .zip(found)
-        .map(|(index, file)| format!("{}{}", if index == 0 { "" } else { "," }, entry(&file)));
-    let pieces = [r#"{"entries":["#.to_owned()].into_iter().chain(entries).chain(["]}".into()]);
-    let body = Body::from_stream(stream::iter(pieces.map(Ok::<_, Infallible>)));
+pub async fn list(app: State<Arc<App>>, call: Call<Paths>) -> Result<Response, CallError> {
+    let ((files, path), depth) = (call.place(), call.message.depth.max(1));
+    let mut charge = app.limits.charge();
+    let found = match Box::pin(files.walk(&path, depth, SMALL_LISTING)).await {
+        Err(error) if error.kind() == ErrorKind::LimitExceeded => {
+            charge.cover(MAX_LISTING as usize)?;
+            Box::pin(files.walk(&path, depth, MAX_LISTING)).await
+        }
+        found => found,
+    };
+    // One entry at a time, since a tree of JSON values would take many times their size.
+    let entries =
+        Vec::from_iter(found.map_err(refusal)?.into_iter().map(|file| entry(&file).to_string()));
+    let body = format!(r#"{{"entries":[{}]}}"#, entries.join(","));
     Ok(([("content-type", "application/json")], body).into_response())
 }
 

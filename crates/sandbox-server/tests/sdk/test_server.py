@@ -101,9 +101,19 @@ def test_processes_that_were_lost_are_reported_once_and_the_files_stay(serve):
         if call == box.connect:
             box.pause()
         server.cli("stop", "--task", box.sandbox_id)
-        with pytest.raises(SandboxException, match="its processes were lost"):
+        with pytest.raises(SandboxException, match="its processes were lost. Its files are kept"):
             call()
         assert (box.commands.list(), box.files.read("note")) == ([], "kept\n")
+
+
+def test_a_sandbox_that_its_operator_has_removed_is_not_made_again(serve):
+    server = serve()
+    box = Sandbox.create()
+    box.pause()
+    server.cli("rm", "--task", box.sandbox_id)
+    with pytest.raises(SandboxException, match="not found"):
+        box.connect()
+    assert (Sandbox.list().next_items(), server.sandboxes()) == ([], [])
 
 
 def test_the_reaper_leaves_a_template_whole(serve):
@@ -189,6 +199,7 @@ def test_bad_requests_get_an_error_that_names_the_cause(serve):
         (b"[" * 100_000, 400, "body"),
         (b'{"timeout": -1}', 400, "-1"),
         (b'{"timeout": 99999999}', 400, "86400"),
+        (b'{"timeout": 0}', 400, "at least 1 s"),
         (b'{"cpuCount": 2}', 400, "limit of 1"),
         (b'{"memoryMB": 0}', 400, "at least"),
         (b'{"envVars": {"a=b": "c"}}', 400, "variable's name"),
@@ -225,7 +236,7 @@ def test_an_upload_that_is_cut_short_leaves_the_old_file(serve):
 
 def test_past_each_limit_there_is_a_refusal_and_memory_stays_bounded(serve):
     # The cap is on what the server allocates. Its sandboxes may lift it for themselves.
-    server = serve(wrapper=["prlimit", f"--data={600 << 20}:unlimited"])
+    server = serve(wrapper=["prlimit", f"--data={900 << 20}:unlimited"])
     box, other = Sandbox.create(), Sandbox.create()
     before, key, token = server.peak_memory(), {"X-API-KEY": server.key}, headers_for(box)
     stream = {**token, "Content-Type": "application/connect+json"}
@@ -252,24 +263,30 @@ def test_past_each_limit_there_is_a_refusal_and_memory_stays_bounded(serve):
     assert other.commands.run("echo alive").stdout == "alive\n"
     for connection in held:
         connection.close()
+    other.files.write("big", (bytes(1 << 20) for _ in range(300)))
+    assert sum(map(len, other.files.read("big", format="stream"))) == 300 << 20
+    assert server.peak_memory() - before < 150
 
     # Clients that never read hold up their own commands, and no other.
-    flood = frame({"process": {"cmd": "yes"}})
+    flood = frame({"process": {"cmd": "sh", "args": ["-c", "head -c 9M /dev/zero; sleep 600"]}})
     flooding = {**stream, "Content-Length": len(flood)}
-    held = [begin(server, "POST /process.Process/Start", flooding, flood) for _ in range(20)]
-    until(lambda: len(box.commands.list()) == 20)
+    held = []
+    for target in (box, other):
+        headers = flooding | headers_for(target)
+        held += [begin(server, "POST /process.Process/Start", headers, flood) for _ in range(150)]
+        until(lambda target=target: len(target.commands.list()) == 150)
+    # Past 256 of them, a stream is broken off, and its command goes on.
+    count = "pgrep -cx head; true"
+    until(lambda: sum(int(it.commands.run(count).stdout) for it in (box, other)) == 256)
     waiting = {**token, "Content-Length": 2}
-    held += [begin(server, "POST /process.Process/List", waiting) for _ in range(492)]
+    held += [begin(server, "POST /process.Process/List", waiting) for _ in range(512)]
     until(lambda: httpx.get(f"{server.url}/health", headers=token).status_code == 429)
     # Nor do connections that show no key keep a client out.
     held += [socket.create_connection(("127.0.0.1", server.port)) for _ in range(3000)]
     assert httpx.get(f"{server.url}/health", headers=headers_for(other)).status_code == 204
     for connection in held:
         connection.close()
-
-    other.files.write("big", (bytes(1 << 20) for _ in range(300)))
-    assert sum(map(len, other.files.read("big", format="stream"))) == 300 << 20
-    assert server.peak_memory() - before < 200
+    assert server.peak_memory() - before < 500
 
 
 def test_with_no_image_the_only_user_stands_in_for_both(serve):
@@ -280,6 +297,13 @@ def test_with_no_image_the_only_user_stands_in_for_both(serve):
         (fork,) = box.fork()
         assert fork.commands.run("cat note").stdout == "text"
     assert "sandboxes are offline" in server.log() and "only one user" in server.log()
+
+
+def test_an_image_with_no_bash_is_pointed_out_and_cwd_is_where_commands_start(serve):
+    server = serve("--cwd", "/srv/new", runtime="docker", image="sandbox-lab/busybox")
+    with Sandbox.create() as box:
+        assert box.commands.run("whoami; pwd", shell=["sh", "-c"]).stdout == "user\n/srv/new\n"
+    assert "has no /bin/bash" in server.log() and "only one user" not in server.log()
 
 
 def test_the_server_refuses_to_start_where_its_keys_would_leak(tmp_path):
