@@ -25,7 +25,7 @@ const USAGE: &str = "usage: cargo xtask TASK
   soak --snapshots ROUNDS         only the saves, rollbacks, forks and applies that are cut off
   compat [FILTER]                 open each release's sandboxes, and run the examples in the last one's docs
   fuzz [SECONDS]                  run each parser's fuzz target, by default for 300 s
-  bench [--quick|--python|--snapshots|--git|--network|--agent|--images|--tasks]
+  bench [--quick|--python|--snapshots|--git|--network|--agent|--images|--tasks|--serve]
                                   measure against the peers, and draw docs/latency.svg
   real-files                      count the Compose files and Dockerfiles of inspect_evals that we take
   install-check                   install with cargo and with pip, in each way, and try each
@@ -66,6 +66,7 @@ fn main() -> ExitCode {
         ["bench", "--network"] => bench::run_network(),
         ["bench", "--agent"] => bench::run_agent(),
         ["bench", "--images"] => bench::run_images(),
+        ["bench", "--serve"] => bench::run_serve(),
         ["bench", "--tasks"] => bench::run_tasks(),
         ["real-files"] => real_files::check(),
         ["bench", "--quick"] => bench::run(true),

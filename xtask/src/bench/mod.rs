@@ -9,6 +9,7 @@ mod large_home;
 mod latency;
 mod network;
 mod python;
+mod serve;
 mod snapshots;
 mod tasks;
 
@@ -148,6 +149,10 @@ pub fn run_tasks() -> Result {
     tasks::measure(&Bench::new(true)?).map(print_verdicts)
 }
 
+pub fn run_serve() -> Result {
+    serve::measure(&Bench::new(true)?).map(print_verdicts)
+}
+
 pub fn run(quick: bool) -> Result {
     let bench = Bench::new(quick)?;
     let (rows, mut verdicts) = latency::measure(&bench)?;
@@ -165,6 +170,7 @@ pub fn run(quick: bool) -> Result {
             agent::measure,
             python::measure,
             tasks::measure,
+            serve::measure,
         ] {
             print_verdicts(measure(&bench)?);
         }
