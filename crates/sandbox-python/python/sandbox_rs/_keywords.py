@@ -14,7 +14,7 @@ class Settings(TypedDict, total=False):
     platform: Which of the image's variants to use, such as linux/arm64. Default: the engine's.
     layout: workspace gives the task its own /workspace and /root; image leaves the image's directories, home and WORKDIR as they are. Default: workspace.
     entrypoint: Whether the image's entrypoint and CMD run, as a job: keep, replace, or auto, which keeps only an s6 init. Default: auto.
-    privileges: minimal, or docker for Docker's default capabilities and working set-id programs, as sudo and sshd need. Default: minimal.
+    privileges: minimal, or docker for Docker's default capabilities and working set-id programs, as sudo and sshd need. Default: minimal (serve: docker).
     cpus: How many CPUs the sandbox may use. Default: no limit.
     gpus: NVIDIA GPUs to ask the engine or cluster for: all, a number, or device=0,1 (untested). Default: 0.
     disk: How much the sandbox may write to its root, where the runtime can enforce that. Default: no limit.
