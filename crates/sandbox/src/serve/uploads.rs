@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_fs::{AtomicFile, Directory, Durability};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::backend::Backend;
@@ -38,8 +39,11 @@ impl Backend {
             .filter(|it| it.file_name().to_string_lossy().starts_with(owner));
         let room =
             MAX_STORED.saturating_sub(own.filter_map(|it| Some(it.metadata().ok()?.len())).sum());
-        let temporary = tempfile::Builder::new().prefix(owner).tempfile_in(&dir).map_err(failed)?;
-        let mut file = tokio::fs::File::from_std(temporary.reopen().map_err(failed)?);
+        let dir = Directory::open(&dir).map_err(failed)?;
+        // Its owner's name is in front, so that it counts while it grows.
+        let temporary = format!("{owner}.{}", self.random_hex(12));
+        let new = AtomicFile::create_as(&dir, temporary.as_ref(), 0o600).map_err(failed)?;
+        let mut file = tokio::fs::File::from_std(new.file.try_clone().map_err(failed)?);
         if tokio::io::copy(&mut content.take(room + 1), &mut file).await.map_err(failed)? > room {
             let message =
                 format!("your templates' files are over the limit of {} GiB", MAX_STORED >> 30);
@@ -50,8 +54,9 @@ impl Backend {
             );
             return Err(error.caused_by(io::Error::from(io::ErrorKind::FileTooLarge)));
         }
+        // A commit that syncs would hold up other requests.
         file.sync_all().await.map_err(failed)?;
-        temporary.persist(path).map(drop).map_err(|error| failed(error.error))
+        new.commit(path.file_name().unwrap_or_default(), Durability::Unsynced).map_err(failed)
     }
 
     pub(super) async fn open_upload(&self, owner: &str, hash: &str) -> Result<tokio::fs::File> {
