@@ -61,7 +61,7 @@ pub fn compare(rows: &Rows, pair: (usize, usize), target: &'static str, most: f6
     let found = if ours < 1000.0 {
         format!("{times} ({ours:.2} against {theirs:.2} ms)")
     } else {
-        format!("{times} ({:.0} against {:.0} s)", ours / 1000.0, theirs / 1000.0)
+        format!("{times} ({:.1} against {:.1} s)", ours / 1000.0, theirs / 1000.0)
     };
     Verdict::new(&format!("{name} against {peer}"), target, found, ratio <= most)
 }
