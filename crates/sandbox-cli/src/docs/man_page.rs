@@ -3,7 +3,7 @@
 use clap::{Arg, Command};
 use roff::{Roff, bold, italic, roman};
 
-use super::page::{check, flags_and_value, own_arguments};
+use super::page::{check, flags_and_value, help, own_arguments};
 
 const DESCRIPTION: &str = "A task has one long-lived sandbox, which behaves like a terminal left open. \
     Options go after the command's name. Each setting can also be given as a variable, SANDBOX_ and its name \
@@ -28,7 +28,7 @@ fn argument(page: &mut Roff, argument: &Arg) {
         _ => (" ", value.into()),
     };
     page.control("TP", []).text([bold(names), roman(joint), italic(value)]);
-    page.text([roman(argument.get_help().unwrap().to_string())]);
+    page.text([roman(help(argument))]);
 }
 
 fn command(page: &mut Roff, prefix: &str, of: &Command) {

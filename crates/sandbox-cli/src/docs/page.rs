@@ -25,3 +25,11 @@ pub fn flags_and_value(argument: &Arg) -> (String, &str) {
 pub fn own_arguments(command: &Command) -> impl Iterator<Item = &Arg> {
     command.get_arguments().filter(|own| own.get_help_heading().is_none() && !own.is_hide_set())
 }
+
+/// What `--help` says of an argument.
+pub fn help(argument: &Arg) -> String {
+    let default =
+        argument.get_default_values().first().filter(|_| argument.get_action().takes_values());
+    let default = default.map(|value| format!(" [default: {}]", value.display()));
+    format!("{}{}", argument.get_help().unwrap(), default.unwrap_or_default())
+}

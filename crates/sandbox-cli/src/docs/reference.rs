@@ -2,11 +2,11 @@
 
 use sandbox::internal::{SETTINGS, Scope, Shape};
 
-use super::page::{check, flags_and_value, own_arguments};
+use super::page::{check, flags_and_value, help, own_arguments};
 
 fn row(argument: &clap::Arg) -> String {
     let (flags, value) = flags_and_value(argument);
-    format!("| `{}` | {} |\n", format!("{flags} {value}").trim(), argument.get_help().unwrap())
+    format!("| `{}` | {} |\n", format!("{flags} {value}").trim(), help(argument))
 }
 
 fn is_setting(argument: &clap::Arg) -> bool {
