@@ -17,6 +17,7 @@ mod envd;
 mod frames;
 mod keys;
 mod limits;
+mod lingering;
 mod listener;
 mod ports;
 mod refusal;

@@ -20,6 +20,7 @@ use tokio::time::sleep;
 use tokio_rustls::TlsAcceptor;
 
 use crate::dispatch::Dispatcher;
+use crate::lingering::Lingering;
 
 /// Further connections wait in the kernel's queue.
 const MAX_CONNECTIONS: usize = 16_384;
@@ -120,7 +121,8 @@ async fn serve_http(
     let service = service_fn(move |request: hyper::Request<hyper::body::Incoming>| {
         let (dispatcher, is_trusted) = (dispatcher.clone(), is_trusted.clone());
         Box::pin(async move {
-            Ok::<_, Infallible>(dispatcher.answer(request.map(Body::new), &is_trusted).await)
+            let request = request.map(|body| Body::new(Lingering::new(body)));
+            Ok::<_, Infallible>(dispatcher.answer(request, &is_trusted).await)
         })
     });
     let mut builder = auto::Builder::new(TokioExecutor::new());

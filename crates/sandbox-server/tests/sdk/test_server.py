@@ -216,6 +216,25 @@ def test_bad_requests_get_an_error_that_names_the_cause(serve):
     assert server.sandboxes() == []
 
 
+def test_a_refusal_reaches_a_client_that_is_still_sending(serve):
+    server = serve()
+    box, paused = Sandbox.create(), Sandbox.create()
+    paused.pause()
+    content = bytes(30 << 20)
+    for line, headers, status in [
+        ("POST /sandboxes", {}, 401),
+        ("POST /sandboxes", {"X-API-KEY": server.key}, 413),
+        ("POST /volumes", {"X-API-KEY": server.key}, 501),
+        ("POST /files?path=a", headers_for(paused), 502),
+        ("POST /files?path=/etc/passwd/a", headers_for(box), 400),
+    ]:
+        connection = begin(server, line, {**headers, "Content-Length": len(content)})
+        assert status_on(connection) == status, line
+        connection.sendall(content)
+    with pytest.raises(SandboxException, match="paused"):
+        paused.files.write("a", content)
+
+
 def test_an_upload_that_is_cut_short_leaves_the_old_file(serve):
     server = serve()
     box = Sandbox.create()
