@@ -9,7 +9,7 @@ use super::exchange::{Exchange, expect_reply};
 use super::process::{Event, Process};
 use super::sandbox::Sandbox;
 
-/// A program from [`Sandbox::spawn_detached`]. Once it is over, each method is [`NotFound`](crate::ErrorKind::NotFound).
+/// A program from [`Sandbox::spawn_detached`]. Once it is over, each method is [`NotFound`](sandbox_domain::ErrorKind::NotFound).
 #[derive(Debug, Clone)]
 pub struct Detached {
     sandbox: Sandbox,
