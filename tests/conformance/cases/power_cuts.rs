@@ -27,6 +27,8 @@ impl Trace {
         w.host(&format!("{strace} sandbox {arguments}")).ok();
         let root = format!("{}/", w.root.display());
         let event = |line: &str| {
+            // strace breaks a call's line off if it reports a signal meanwhile.
+            let line = line.trim_end_matches(" <unfinished ...>");
             let (call, arguments) = line.split_once(' ')?.1.trim_start().split_once('(')?;
             let verb = match call {
                 "fsync" | "fdatasync" => "sync",
