@@ -22,7 +22,7 @@ async fn visit(bytes: &[u8]) {
     let server = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let rule = |port| format!("a.test:{port}={}", server.local_addr().unwrap()).parse().unwrap();
     let (mut gate, mut config) = (sandbox_gate::Gate::new(None), GateConfig::default());
-    (config.access.revision, config.access.present.allow) = (1, [rule(80), rule(443)].into());
+    (config.access.revision, config.access.current.allow) = (1, [rule(80), rule(443)].into());
     gate.configure(config);
     tokio::spawn(serve(server));
 
