@@ -8,7 +8,7 @@ use clap::{ArgMatches, FromArgMatches};
 use sandbox::internal::{TimeSpan, is_switch};
 use sandbox::{Error, Settings};
 
-use crate::commands::{Action, JobAction, command};
+use crate::commands::{Action, JobAction, RunOptions, command, frequent_command};
 use crate::console::Console;
 use crate::exit_code::FAILED;
 use crate::flags::{self, Common};
@@ -23,9 +23,13 @@ pub struct Invocation {
 pub fn parse(words: &[OsString]) -> Result<Invocation, u8> {
     let wants_json = || words.iter().take_while(|word| *word != "--").any(|word| word == "--json");
     let usage = |error| usage_error(&error, wants_json());
-    let matches = command(words.get(1).and_then(|word| word.to_str()))
-        .try_get_matches_from(words)
-        .map_err(usage)?;
+    let name = words.get(1).and_then(|word| word.to_str());
+    // Help and errors come from the whole command line, which has all their text.
+    let frequent = name.and_then(frequent_command);
+    let matches = match frequent.and_then(|command| command.try_get_matches_from(words).ok()) {
+        Some(matches) => matches,
+        None => command(name).try_get_matches_from(words).map_err(usage)?,
+    };
     let mut leaf = &matches;
     while let Some((_, inner)) = leaf.subcommand() {
         leaf = inner;
@@ -52,7 +56,7 @@ fn complete(action: &mut Action, words: &[OsString], matches: &ArgMatches) -> Re
         Ok::<_, Error>(span.map(|span| Duration::from_millis(span.0)))
     };
     match action {
-        Action::Exec(options) | Action::Run { options, .. } => {
+        Action::Exec(options) | Action::Run(RunOptions { options, .. }) => {
             let before = words.iter().rev().nth(options.command.len());
             let before = before.and_then(|word| word.to_str()).unwrap_or_default();
             refuse_detached_value(before, &options.command)?;

@@ -117,6 +117,15 @@ pub struct ExecOptions {
     pub timeout: Option<Duration>,
 }
 
+#[derive(Args)]
+pub struct RunOptions {
+    /// Start from this snapshot of the task
+    #[arg(long, value_name = "SNAPSHOT")]
+    pub from: Option<String>,
+    #[command(flatten)]
+    pub options: ExecOptions,
+}
+
 /// The sandbox that a command runs in.
 #[derive(PartialEq)]
 pub enum SandboxChoice {

@@ -21,7 +21,8 @@ use std::path::PathBuf;
 
 use agent::AgentOptions;
 use changes::{ApplyOptions, DiffOptions};
-use clap::Subcommand;
+use clap::{Args, Subcommand};
+pub use exec::RunOptions;
 use exec::{ById, ExecOptions, SandboxChoice, ShellOptions};
 use images::ImageAction;
 pub use jobs::JobAction;
@@ -48,13 +49,7 @@ pub enum Action {
     Exec(ExecOptions),
     /// Run a command in a private sandbox that is gone afterwards
     #[command(mut_arg("detach", |flag| flag.hide(true)), mut_arg("id", |flag| flag.hide(true)))]
-    Run {
-        /// Start from this snapshot of the task
-        #[arg(long, value_name = "SNAPSHOT")]
-        from: Option<String>,
-        #[command(flatten)]
-        options: ExecOptions,
-    },
+    Run(RunOptions),
     /// Open an interactive terminal in the task's sandbox
     Shell {
         #[command(flatten)]
@@ -211,10 +206,23 @@ pub fn command(only: Option<&str>) -> clap::Command {
         .subcommand_required(true)
         .arg_required_else_help(true)
         .args_override_self(true);
-    match only.filter(|name| root.find_subcommand(name).is_some()) {
-        Some(name) => root.mut_subcommand(name, flags::add_to),
-        None => root.mut_subcommands(flags::add_to),
+    match only {
+        Some(name) if root.find_subcommand(name).is_some() => {
+            root.mut_subcommand(name, flags::add_to)
+        }
+        Some("-h" | "--help" | "-V" | "--version") => root,
+        _ => root.mut_subcommands(flags::add_to),
     }
+}
+
+/// The command line of `exec` or `run` alone. An agent calls these at every step, and need not wait for the others to be declared.
+pub fn frequent_command(name: &str) -> Option<clap::Command> {
+    let command = match name {
+        "exec" => ExecOptions::augment_args(clap::Command::new("exec")),
+        "run" => RunOptions::augment_args(clap::Command::new("run")),
+        _ => return None,
+    };
+    Some(clap::Command::new("sandbox").args_override_self(true).subcommand(flags::add_to(command)))
 }
 
 /// Runs `action`, and gives the exit code.
@@ -223,7 +231,7 @@ pub async fn run(action: Action, settings: &Settings, console: &Console) -> Resu
         Action::Agent(options) => Box::pin(agent::start(options, settings, console)).await,
         Action::Attach { id } => Box::pin(agent::attach(id.as_deref(), settings, console)).await,
         Action::Exec(options) => exec::run(options, SandboxChoice::Task, settings, console).await,
-        Action::Run { from, options } => {
+        Action::Run(RunOptions { from, options }) => {
             exec::run(options, SandboxChoice::Private { from }, settings, console).await
         }
         Action::Diff(options) => changes::diff(options, settings, console).await,
