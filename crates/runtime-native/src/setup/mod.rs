@@ -1,5 +1,6 @@
 //! Starting a process in new namespaces. A `Script` of `Step`s is worked out first, and then a `PausedChild` runs it.
 
+mod call_table;
 pub mod child;
 pub mod id_map;
 pub mod script;

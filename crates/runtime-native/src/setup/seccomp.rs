@@ -12,6 +12,8 @@ use seccompiler::{
     SeccompFilter, SeccompRule,
 };
 
+use super::call_table::{self, Verdict};
+
 #[rustfmt::skip]
 const ALLOWED: &[c_long] = &[
     SYS_accept, SYS_accept4, SYS_adjtimex, SYS_bind, SYS_brk, SYS_capget, SYS_capset, SYS_chdir, SYS_chroot, SYS_clock_adjtime,
@@ -81,6 +83,8 @@ const NOT_PERMITTED: &[c_long] = &[
     SYS_umount2, SYS_unshare, SYS_userfaultfd,
 ];
 
+const WITH_CHECKED_ARGUMENTS: [c_long; 3] = [SYS_clone, SYS_socket, SYS_personality];
+
 const NEW_NAMESPACES: [c_int; 7] = [
     CLONE_NEWNS,
     CLONE_NEWCGROUP,
@@ -93,9 +97,16 @@ const NEW_NAMESPACES: [c_int; 7] = [
 /// Linux, 32-bit Linux, both with a 2.6 uname, and the query.
 const PERSONALITIES: [u64; 5] = [0, 8, 0x20000, 0x20008, 0xffff_ffff];
 
-/// The two filters, in the order in which to apply them. Where both refuse a call, the later one's error counts.
-pub fn filters() -> io::Result<[BpfProgram; 2]> {
-    compile().map_err(|error| io::Error::other(format!("cannot build the seccomp filter: {error}")))
+/// The filter of every sandbox.
+pub fn filter() -> io::Result<BpfProgram> {
+    let checks = argument_checks()
+        .map_err(|error| io::Error::other(format!("cannot build the seccomp filter: {error}")))?;
+    let fail = |errno: c_int| Verdict::Return(SeccompAction::Errno(errno as u32).into());
+    let allowed = ALLOWED.iter().chain(ALLOWED_HERE);
+    let verdicts = (allowed.map(|call| (*call, Verdict::Return(SeccompAction::Allow.into()))))
+        .chain(NOT_PERMITTED.iter().map(|call| (*call, fail(EPERM))))
+        .chain(WITH_CHECKED_ARGUMENTS.map(|call| (call, Verdict::Check)));
+    Ok(call_table::compile(&verdicts.collect(), fail(ENOSYS), checks))
 }
 
 /// A filter for a sandbox whose only ids are root and `gid`: giving a file to anyone else succeeds, and does nothing.
@@ -165,16 +176,13 @@ pub fn forbid_set_uid() -> io::Result<[BpfProgram; 2]> {
     compile().map_err(io::Error::other::<BackendError>)
 }
 
-fn compile() -> Result<[BpfProgram; 2], BackendError> {
+/// A filter that allows all but some arguments of [`WITH_CHECKED_ARGUMENTS`].
+fn argument_checks() -> Result<BpfProgram, BackendError> {
     let first_argument =
         |operator, value| SeccompCondition::new(0, SeccompCmpArgLen::Dword, operator, value);
     let when =
         |operator, value: c_int| SeccompRule::new(vec![first_argument(operator, value as u64)?]);
-    let always = |calls: &[&[c_long]]| {
-        calls.concat().into_iter().map(|call| (call, Vec::new())).collect::<BTreeMap<_, _>>()
-    };
-
-    let mut refused = always(&[NOT_PERMITTED]);
+    let mut refused = BTreeMap::new();
     let has_flag = |flag| when(SeccompCmpOp::MaskedEq(flag as u64), flag);
     refused.insert(SYS_clone, NEW_NAMESPACES.into_iter().map(has_flag).collect::<Result<_, _>>()?);
     // No network namespace holds back a vsock, and the kernel's cipher sockets have a poor record.
@@ -186,10 +194,36 @@ fn compile() -> Result<[BpfProgram; 2], BackendError> {
         .collect::<Result<_, _>>()?;
     refused.insert(SYS_personality, vec![SeccompRule::new(other_personality)?]);
 
-    let allowed = always(&[ALLOWED, ALLOWED_HERE, &[SYS_clone, SYS_socket, SYS_personality]]);
-    let arch = std::env::consts::ARCH.try_into()?;
-    let fail = |errno: c_int| SeccompAction::Errno(errno as u32);
-    let allow_list = SeccompFilter::new(allowed, fail(ENOSYS), SeccompAction::Allow, arch)?;
-    let deny_list = SeccompFilter::new(refused, SeccompAction::Allow, fail(EPERM), arch)?;
-    Ok([allow_list.try_into()?, deny_list.try_into()?])
+    let (refusal, arch) = (SeccompAction::Errno(EPERM as u32), std::env::consts::ARCH.try_into()?);
+    SeccompFilter::new(refused, SeccompAction::Allow, refusal, arch)?.try_into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::setup::call_table::{ARCH, evaluate};
+
+    #[test]
+    fn each_call_gets_the_verdict_of_its_list() {
+        let filter = filter().unwrap();
+        let errno = |errno: c_int| SECCOMP_RET_ERRNO | errno as u32;
+        let x32 = [0x4000_0000, 0x4000_0001, 0xffff_ffff];
+        for call in (0..1024).chain(x32) {
+            let lists = [ALLOWED, ALLOWED_HERE, &WITH_CHECKED_ARGUMENTS];
+            let expected = if NOT_PERMITTED.contains(&call) {
+                errno(EPERM)
+            } else if lists.iter().any(|list| list.contains(&call)) {
+                SECCOMP_RET_ALLOW
+            } else {
+                errno(ENOSYS)
+            };
+            assert_eq!(evaluate(&filter, ARCH, call as u32, 0), expected, "{call}");
+            assert_eq!(evaluate(&filter, ARCH ^ 1, call as u32, 0), SECCOMP_RET_KILL_PROCESS);
+        }
+        for (call, argument) in
+            [(SYS_clone, CLONE_NEWUSER), (SYS_socket, AF_VSOCK), (SYS_personality, 0x40000)]
+        {
+            assert_eq!(evaluate(&filter, ARCH, call as u32, argument as u32), errno(EPERM));
+        }
+    }
 }
