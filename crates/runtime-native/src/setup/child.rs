@@ -1,6 +1,7 @@
 //! Starting a process in new namespaces, and having it run a script.
 
 use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ const NAMESPACES: i32 = libc::CLONE_NEWUSER
     | libc::CLONE_NEWPID
     | libc::CLONE_NEWIPC
     | libc::CLONE_NEWUTS;
+const STACK_SIZE: usize = 64 << 10;
 const SETUP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A process in its new namespaces that waits to be told to run its script. Dropped before that, it exits.
@@ -39,31 +41,53 @@ pub fn exit(code: i32) -> ! {
     unsafe { libc::_exit(code) }
 }
 
+/// Runs `work` in a new process, as vfork(2) does, and reaps that. No page table is copied, which for a large caller takes milliseconds.
+///
+/// `work` may make only system calls. It runs with all signals blocked, so that none of the caller's handlers does.
+fn in_process_with_our_memory(mut work: &mut dyn FnMut()) -> io::Result<()> {
+    extern "C" fn enter(work: *mut libc::c_void) -> libc::c_int {
+        // SAFETY: it points to the argument below, whose thread is suspended until this process ends.
+        unsafe { (*work.cast::<&mut dyn FnMut()>())() };
+        0
+    }
+    // Its type gives it the alignment of a stack.
+    let mut stack = Vec::<u128>::with_capacity(STACK_SIZE / size_of::<u128>());
+    let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // SAFETY: a set of signals is valid when zeroed. The stack and `work` outlive the process, since `clone` returns only after its end.
+    let pid = unsafe {
+        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let pid = checked(libc::clone(enter, top.cast(), flags, (&raw mut work).cast()));
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        pid?
+    };
+    // It fails only if the caller reaps its children by another way.
+    let _ = rustix::io::retry_on_intr(|| waitpid(Pid::from_raw(pid as i32), WaitOptions::empty()));
+    Ok(())
+}
+
 impl PausedChild {
     pub fn spawn(script: &mut Script, ids: IdMap, own_network: bool) -> io::Result<Self> {
-        let (mut socket, theirs) = UnixStream::pair()?;
+        let (socket, theirs) = UnixStream::pair()?;
         socket.set_read_timeout(Some(SETUP_TIMEOUT))?;
+        let flags = libc::SIGCHLD | NAMESPACES | if own_network { libc::CLONE_NEWNET } else { 0 };
+        let mut pid_or_errno = -libc::ECHILD;
         // An intermediate process that exits at once hands the sandbox to init, so it is no child of the caller's.
-        let Some(intermediate) = clone(libc::SIGCHLD)? else {
-            drop(socket);
+        in_process_with_our_memory(&mut || {
             sandbox_engine::rlimits::reset();
-            let pid_or_errno = match clone(
-                libc::SIGCHLD | NAMESPACES | if own_network { libc::CLONE_NEWNET } else { 0 },
-            ) {
-                Ok(None) => run_steps(script, &theirs),
+            pid_or_errno = match clone(flags) {
+                Ok(None) => {
+                    // SAFETY: this process has its own copy of the descriptor, and never returns to the owner.
+                    unsafe { rustix::io::close(socket.as_raw_fd()) };
+                    run_steps(script, &theirs)
+                }
                 Ok(pid) => Pid::as_raw(pid),
                 Err(error) => -error.raw_os_error(),
             };
-            // The caller notices if nothing comes.
-            let _ = rustix::io::write(&theirs, &pid_or_errno.to_ne_bytes());
-            exit(0)
-        };
+        })?;
         drop(theirs);
-        // It fails only if the caller reaps its children by another way.
-        let _ = rustix::io::retry_on_intr(|| waitpid(Some(intermediate), WaitOptions::empty()));
-        let mut pid_or_errno = [0; 4];
-        socket.read_exact(&mut pid_or_errno)?;
-        let pid_or_errno = i32::from_ne_bytes(pid_or_errno);
         let pid = Pid::from_raw(pid_or_errno.max(0))
             .ok_or_else(|| io::Error::from_raw_os_error(-pid_or_errno))?;
         ids.map(pid)?;
