@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use memchr::{memchr, memchr_iter, memrchr};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::image::{self, Image};
@@ -10,6 +11,9 @@ use crate::{Error, Files, Result};
 
 /// How much of a file's start decides its type. A NUL there means that it is not text.
 const SNIFF_BYTES: u64 = 8192;
+
+/// Pieces grow to this size. Only the end of each is taken line by line.
+const MAX_PIECE: u64 = 4 << 20;
 
 /// Which lines [`read`] gives, and how. The default is all, without numbers.
 #[derive(Debug, Clone, Copy)]
@@ -106,12 +110,22 @@ async fn read_stream(
             "look at it with exec, using `file`, `od` or `base64`",
         ));
     }
-    piece.reserve(64 << 10);
+    let mut size = SNIFF_BYTES;
     while !piece.is_empty() && selection.feed(&piece) {
         piece.clear();
-        let _ = reader.read_buf(&mut piece).await;
+        size = (2 * size).min(MAX_PIECE);
+        let _ = (&mut reader).take(size).read_to_end(&mut piece).await;
     }
     selection.finish(path).map(Content::Text)
+}
+
+/// Splits `bytes` after this many lines, or at their end.
+fn split_lines(bytes: &[u8], count: usize) -> (&[u8], &[u8]) {
+    let Some(last) = count.checked_sub(1) else { return (&[], bytes) };
+    // Counting is far quicker than finding each.
+    let has_them = count <= bytes.len() && count <= memchr_iter(b'\n', bytes).count();
+    let end = has_them.then(|| memchr_iter(b'\n', bytes).nth(last)).flatten();
+    bytes.split_at(end.map_or(bytes.len(), |end| end + 1))
 }
 
 /// The start of a line, which may be of any length.
@@ -148,22 +162,41 @@ impl Selection {
 
     /// Takes the file's next piece. False once the last wanted line has passed.
     fn feed(&mut self, piece: &[u8]) -> bool {
-        let mut from = 0;
-        for end in memchr::memchr_iter(b'\n', piece) {
-            self.extend_line(&piece[from..=end]);
+        let ReadOptions { start_line, end_line, .. } = self.options;
+        let (unwanted, piece) = split_lines(piece, start_line.saturating_sub(self.current.number));
+        self.skip(unwanted);
+        let (mut rest, _) = split_lines(piece, end_line - self.current.number + 1);
+        // The lines in this much of its end fill the tail by themselves.
+        let line_end = |before: usize| memrchr(b'\n', &rest[..before]).map_or(0, |at| at + 1);
+        let enough = rest.len() - line_end(line_end(rest.len()).saturating_sub(BUDGET));
+        while let Some(end) = memchr(b'\n', rest) {
+            self.extend_line(&rest[..=end]);
             self.end_line();
-            from = end + 1;
+            rest = &rest[end + 1..];
+            if !self.tail.is_empty() && rest.len() > enough {
+                let (middle, end) = rest.split_at(rest.len() - enough);
+                self.skip(middle);
+                rest = end;
+            }
         }
-        self.extend_line(&piece[from..]);
-        self.current.number <= self.options.end_line
+        self.extend_line(rest);
+        self.current.number <= end_line
+    }
+
+    /// Counts the lines of a part of which nothing is kept.
+    fn skip(&mut self, part: &[u8]) {
+        if let Some(end) = memrchr(b'\n', part) {
+            let number = self.current.number + memchr_iter(b'\n', part).count();
+            self.current = RawLine { number, start: Vec::new(), length: part.len() - end - 1 };
+        } else {
+            self.current.length += part.len();
+        }
     }
 
     fn extend_line(&mut self, part: &[u8]) {
         self.current.length += part.len();
-        if self.wants(self.current.number) {
-            let start = &mut self.current.start;
-            start.extend(&part[..part.len().min(BUDGET - start.len())]);
-        }
+        let start = &mut self.current.start;
+        start.extend(&part[..part.len().min(BUDGET - start.len())]);
     }
 
     fn end_line(&mut self) {
@@ -229,6 +262,21 @@ mod tests {
         assert_eq!(text(select("a\r\nb\r\nc\r\n", 2, 2, true)), "     2\tb\r\n");
         assert_eq!(text(select("", 1, usize::MAX, false)), "");
         assert!(select("1\n2\n3\n", 4, 5, false).unwrap_err().message().contains("has 3 lines"));
+    }
+
+    #[test]
+    fn large_pieces_give_the_same_lines_as_small_ones() {
+        let line = |n: usize| "x".repeat(if n % 9001 == 0 { 70_000 } else { n % 23 }) + "\n";
+        let content = (1..40_000).map(line).collect::<String>() + "last";
+        let ranges =
+            [(1, usize::MAX), (2, 39_999), (9001, 18_002), (20_000, 20_003), (40_000, 50_000)];
+        for (start_line, end_line) in ranges {
+            for (size, numbered) in [(60_000, false), (250_001, true), (content.len(), false)] {
+                let mut selection = Selection::new(ReadOptions { start_line, end_line, numbered });
+                content.as_bytes().chunks(size).all(|piece| selection.feed(piece));
+                assert!(selection.finish("f") == select(&content, start_line, end_line, numbered));
+            }
+        }
     }
 
     #[test]
