@@ -150,7 +150,7 @@ impl Gate {
         self.session = Some(session);
         let mut without_value = active.vault.without_value();
         without_value.retain(|name| !commands.has(name));
-        Ok(GateReport { without_value, problems })
+        Ok(GateReport { without_value, problems, revision: active.rules_version.1 })
     }
 
     /// Waits until it no longer serves its guest, and for ever if it has none.

@@ -171,6 +171,12 @@ pub async fn configure(
     let gates = context.gates.as_ref().filter(|_| !attachment.record.metadata.is_isolated());
     let Some(gates) = gates else { return Ok(GateReport::default()) };
     let address = attachment.address();
+    if let Some(short) = config.without_many_rules()
+        && let Some(report) = gates.configure(context, &address, &short).await?
+        && report.revision >= config.access.revision.max(1)
+    {
+        return Ok(report);
+    }
     if let Some(report) = gates.configure(context, &address, &config).await? {
         return Ok(report);
     }

@@ -2,6 +2,8 @@
 //!
 //! They are kept as its record is. Where the engine keeps records, this host's are a copy.
 
+use std::sync::Mutex;
+
 use sandbox_domain::Result;
 use sandbox_domain::mounts::directories::gate_dir;
 use sandbox_domain::network::stored_rules::{self, StoredRules};
@@ -14,7 +16,18 @@ use crate::state::lock::TaskLock;
 
 async fn read(records: &dyn Records, name: &str) -> Result<Option<StoredRules>> {
     let Some(bytes) = records.load(&format!("{name}{RULES}")).await? else { return Ok(None) };
-    StoredRules::decode(&bytes)?.ok_or_else(stored_rules::damaged).map(Some)
+    // A call reads them several times, and thousands take milliseconds to parse.
+    static LAST: Mutex<Option<(Vec<u8>, StoredRules)>> = Mutex::new(None);
+    if let Ok(last) = LAST.try_lock()
+        && let Some((_, rules)) = last.as_ref().filter(|(known, _)| *known == bytes)
+    {
+        return Ok(Some(rules.clone()));
+    }
+    let rules = StoredRules::decode(&bytes)?.ok_or_else(stored_rules::damaged)?;
+    if let Ok(mut last) = LAST.try_lock() {
+        *last = Some((bytes, rules.clone()));
+    }
+    Ok(Some(rules))
 }
 
 async fn write(records: &dyn Records, name: &str, rules: Option<&StoredRules>) -> Result<()> {

@@ -9,6 +9,9 @@ use super::stored_rules::StoredRules;
 use crate::settings::caller::Caller;
 use crate::{Notice, NoticeKind};
 
+/// With more, a second exchange for each change is cheaper than sending them with each call.
+const MAX_RULES_SENT_UNASKED: usize = 64;
+
 /// The gate's rules, secrets and upstream proxy. Because of the secrets it has no `Debug`, and is never stored.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct GateConfig {
@@ -25,6 +28,20 @@ pub struct GateConfig {
     /// The host's own proxy settings. With `None`, the gate keeps those that it has.
     #[serde(rename = "way_out")]
     pub proxy: Option<ProxySettings>,
+}
+
+impl GateConfig {
+    /// The same without its rules, if those are many. Revision 0 replaces none, and the gate's report says whether it lacks them.
+    pub fn without_many_rules(&self) -> Option<Self> {
+        let Self { access, values, commands, environment, proxy } = self;
+        (access.current.count() > MAX_RULES_SENT_UNASKED).then(|| Self {
+            access: StoredRules { seed: access.seed.clone(), ..StoredRules::default() },
+            values: values.clone(),
+            commands: commands.clone(),
+            environment: environment.clone(),
+            proxy: proxy.clone(),
+        })
+    }
 }
 
 /// How the host reaches the internet, by the usual variables. An empty text is one that is not set.
@@ -81,6 +98,8 @@ pub struct GateReport {
     /// What keeps it from serving the sandbox in full.
     #[serde(rename = "troubles")]
     pub problems: Vec<String>,
+    /// The revision of the rules that it has.
+    pub revision: u64,
 }
 
 impl GateReport {

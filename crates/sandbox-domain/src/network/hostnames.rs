@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use crate::{Error, Result};
 
@@ -10,7 +11,7 @@ const MAX_LABEL: usize = 63;
 
 /// A host name: lower-case ASCII labels with no dot at the end. It is never an address.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct HostName(String);
+pub struct HostName(Arc<str>);
 
 impl HostName {
     pub fn as_str(&self) -> &str {
@@ -47,7 +48,7 @@ impl FromStr for HostName {
                 "write a name such as example.com, with no scheme or path",
             );
         }
-        Ok(Self(name))
+        Ok(Self(name.into()))
     }
 }
 
@@ -58,7 +59,9 @@ fn is_address(name: &str) -> bool {
         Some(digits) => digits.bytes().all(|byte| byte.is_ascii_hexdigit()),
         None => !last.is_empty() && last.bytes().all(|byte| byte.is_ascii_digit()),
     };
-    is_number || name.trim_matches(['[', ']']).parse::<core::net::Ipv6Addr>().is_ok()
+    is_number
+        || (name.contains(':')
+            && name.trim_matches(['[', ']']).parse::<core::net::Ipv6Addr>().is_ok())
 }
 
 impl fmt::Display for HostName {
@@ -76,6 +79,12 @@ pub enum Pattern {
 }
 
 impl Pattern {
+    /// Its name, without the `*.` of a wildcard.
+    pub fn name(&self) -> &str {
+        let (Self::Exactly(name) | Self::Below(name)) = self;
+        name.as_str()
+    }
+
     pub fn matches(&self, name: &HostName) -> bool {
         match self {
             Self::Exactly(own) => own == name,
@@ -97,8 +106,7 @@ impl Pattern {
 
     /// A rank among the patterns that match one name. The narrower has the higher.
     pub fn narrowness(&self) -> usize {
-        let (Self::Exactly(name) | Self::Below(name)) = self;
-        name.0.len()
+        self.name().len()
     }
 }
 

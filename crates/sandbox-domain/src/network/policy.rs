@@ -13,7 +13,7 @@ use super::rules::{HTTP, HTTPS, Redirect, Rule, SecretUse};
 use super::secret_commands::SecretCommand;
 use crate::{Error, ErrorKind, Result};
 
-/// The most rules of all kinds together. Each call sends them to the gate.
+/// The most rules of all kinds together. Each call reads them.
 pub const MAX_RULES: usize = 4096;
 
 /// The network settings of a task.
@@ -250,12 +250,17 @@ impl Policy {
         self.secrets.iter().filter(move |secret| port == HTTPS && secret.is_for(name))
     }
 
-    /// Refuses rules that contradict each other, are too many, or are open to anyone's host.
-    pub fn validate(&self) -> Result<()> {
+    /// How many rules it has. A secret counts once for each of its hosts.
+    pub fn count(&self) -> usize {
         let hosts: usize = self.secrets.iter().map(|secret| secret.hosts.len()).sum();
         let others =
             self.allow_private.len() + self.allow_requests.len() + self.secret_commands.len();
-        if self.allow.len() + self.deny.len() + hosts + others > MAX_RULES {
+        self.allow.len() + self.deny.len() + hosts + others
+    }
+
+    /// Refuses rules that contradict each other, are too many, or are open to anyone's host.
+    pub fn validate(&self) -> Result<()> {
+        if self.count() > MAX_RULES {
             let message = format!("there are more than {MAX_RULES} rules");
             let hint = "use wildcards, or `public`";
             return Err(Error::new(ErrorKind::LimitExceeded, message, hint));

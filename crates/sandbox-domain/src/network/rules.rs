@@ -75,7 +75,7 @@ impl Rule {
         let (pattern, port) = hostnames::with_port(inside)?;
         let pattern = reachable(pattern)?;
         match (port, target) {
-            (None, None) if pattern.to_string() == PUBLIC => Err(Error::invalid(
+            (None, None) if pattern.name() == PUBLIC => Err(Error::invalid(
                 "it is neither `public` nor a host",
                 "leave out the dot, or add a port",
             )),
@@ -100,7 +100,7 @@ fn lacks_a_port() -> Error {
 /// Parses a pattern, and refuses `localhost`. Programs never ask a resolver for that, so its rule would do nothing.
 fn reachable(text: &str) -> Result<Pattern> {
     let pattern: Pattern = text.parse()?;
-    if pattern.to_string().rsplit('.').next() == Some("localhost") {
+    if pattern.name().rsplit('.').next() == Some("localhost") {
         let hint = "give the host's service another name, as in host.test:8080=127.0.0.1:8080";
         return Err(Error::invalid("in a sandbox, localhost is the sandbox itself", hint));
     }

@@ -85,11 +85,11 @@ pub fn judge_call(
         let is_kept = |stored: &StoredRules| stored.clone().for_call(requested, false) == *stored;
         return if stored.is_some_and(is_kept) { RulesVerdict::Keep } else { RulesVerdict::Store };
     }
-    if !stored.cloned().unwrap_or_default().satisfies(requested) {
+    if !stored.unwrap_or(&StoredRules::default()).satisfies(requested) {
         return if may_change { RulesVerdict::Store } else { RulesVerdict::Refuse };
     }
-    let has_news_of_file =
-        stored.is_some_and(|stored| stored.clone().with_file_rules_of(requested) != *stored);
+    let has_news_of_file = requested.from_file.is_some()
+        && stored.is_some_and(|stored| stored.clone().with_file_rules_of(requested) != *stored);
     if has_news_of_file { RulesVerdict::Store } else { RulesVerdict::Keep }
 }
 
