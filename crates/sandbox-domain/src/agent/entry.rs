@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::preferences::UserFile;
 use crate::network::hostnames::Pattern;
+use crate::network::rule_set::RuleSet;
 use crate::network::rules::{Rule, SecretUse};
 use crate::settings::environment::{EnvName, Variables};
 use crate::settings::{Input, Value};
@@ -27,7 +28,7 @@ pub struct Agent {
     pub secrets: Vec<SecretUse>,
     /// The variable that may name another server than the first secret's host.
     pub base_url: Option<EnvName>,
-    pub allow: BTreeSet<Rule>,
+    pub allow: RuleSet<Rule>,
     /// The hosts that it tries by itself, and whose refusal is not worth reporting.
     pub quiet_hosts: BTreeSet<Pattern>,
     pub files: Vec<UserFile>,

@@ -9,6 +9,7 @@ use super::hostnames::HostName;
 use super::log::Connection;
 use super::policy::Policy;
 use super::refusals::Refusal;
+use super::rule_set::RuleSet;
 use super::rules::{HTTPS, Rule};
 use crate::state::versioned;
 use crate::{Error, ErrorKind, Result};
@@ -21,7 +22,7 @@ const PRIVATE_SUFFIXES: [&str; 6] =
 /// The rules that hold for all of the user's agent tasks.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Approvals {
-    pub allow: BTreeSet<Rule>,
+    pub allow: RuleSet<Rule>,
 }
 
 impl Approvals {

@@ -13,6 +13,7 @@ pub mod refusals;
 pub mod removal;
 pub mod request_rules;
 pub mod requested_rules;
+pub mod rule_set;
 pub mod rules;
 pub mod secret_commands;
 pub mod stored_rules;

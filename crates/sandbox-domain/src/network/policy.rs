@@ -9,6 +9,7 @@ use super::addresses::{self, Subnet};
 use super::hostnames::{HostName, Pattern};
 use super::refusals::Refusal;
 use super::request_rules::{self, HttpRequest, RequestRule};
+use super::rule_set::RuleSet;
 use super::rules::{HTTP, HTTPS, Redirect, Rule, SecretUse};
 use super::secret_commands::SecretCommand;
 use crate::{Error, ErrorKind, Result};
@@ -20,8 +21,8 @@ pub const MAX_RULES: usize = 4096;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Policy {
-    pub allow: BTreeSet<Rule>,
-    pub deny: BTreeSet<Pattern>,
+    pub allow: RuleSet<Rule>,
+    pub deny: RuleSet<Pattern>,
     pub allow_private: BTreeSet<Subnet>,
     pub secrets: BTreeSet<SecretUse>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
@@ -161,8 +162,8 @@ impl Policy {
 
     /// Adds the rules of `more`. Its command for a secret takes the place of any other.
     pub fn add(&mut self, more: Self) {
-        self.allow.extend(more.allow);
-        self.deny.extend(more.deny);
+        self.allow.add(more.allow);
+        self.deny.add(more.deny);
         self.allow_private.extend(more.allow_private);
         self.secrets.extend(more.secrets);
         self.allow_requests.extend(more.allow_requests);
@@ -173,10 +174,8 @@ impl Policy {
 
     /// As [`add`](Self::add), and a port that `more` leads somewhere no longer leads anywhere else.
     pub fn add_or_replace(&mut self, more: Self) {
-        self.allow.retain(|rule| match rule {
-            Rule::Redirected(host, port, _) => more.redirect_of(host, *port).is_none(),
-            _ => true,
-        });
+        let is_replaced = |rule: &&Rule| matches!(rule, Rule::Redirected(host, port, _) if more.redirect_of(host, *port).is_some());
+        self.allow = &self.allow - &self.allow.iter().filter(is_replaced).cloned().collect();
         self.add(more);
     }
 

@@ -9,6 +9,7 @@ use super::addresses::Subnet;
 use super::hostnames::Pattern;
 use super::policy::Policy;
 use super::request_rules::RequestRule;
+use super::rule_set::RuleSet;
 use super::rules::{Rule, SecretUse};
 use super::secret_commands::SecretCommand;
 use crate::Result;
@@ -16,8 +17,8 @@ use crate::Result;
 /// What a call says of the network. `None` is a setting that it leaves out.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct RequestedRules {
-    pub allow: Option<BTreeSet<Rule>>,
-    pub deny: Option<BTreeSet<Pattern>>,
+    pub allow: Option<RuleSet<Rule>>,
+    pub deny: Option<RuleSet<Pattern>>,
     pub allow_private: Option<BTreeSet<Subnet>>,
     pub secrets: Option<BTreeSet<SecretUse>>,
     pub allow_requests: Option<BTreeSet<RequestRule>>,
@@ -31,7 +32,7 @@ pub struct RequestedRules {
 }
 
 /// The rule that a task gets for the open network, where that can only be had through the gate.
-pub fn public() -> Option<BTreeSet<Rule>> {
+pub fn public() -> Option<RuleSet<Rule>> {
     "public".parse().ok().map(|rule| [rule].into())
 }
 

@@ -115,7 +115,11 @@ pub fn narrow(server: &Policy, hosts: &BTreeSet<Pattern>, has_proxy: bool) -> Re
 mod tests {
     use super::*;
 
-    fn set<T: std::str::FromStr<Err = Error> + Ord>(words: &str) -> BTreeSet<T> {
+    fn set<T: std::str::FromStr<Err = Error>, All>(words: &str) -> All
+    where
+        All: FromIterator<T>,
+        for<'a> &'a All: IntoIterator<Item = &'a T>,
+    {
         words.split_whitespace().map(|word| word.parse().unwrap()).collect()
     }
 
@@ -131,7 +135,7 @@ mod tests {
         for (of_server, of_client) in (0..64).flat_map(|one| (0..32).map(move |other| (one, other)))
         {
             let server = Policy { allow: set(&chosen(&rules, of_server)), ..Policy::default() };
-            let hosts = set(&chosen(&wishes, of_client));
+            let hosts: BTreeSet<Pattern> = set(&chosen(&wishes, of_client));
             let Ok(narrowed) = narrow(&server, &hosts, false) else { continue };
             for name in ["a.test", "x.a.test", "y.x.a.test", "y.a.test", "b.test", "c.test"] {
                 let name = name.parse().unwrap();

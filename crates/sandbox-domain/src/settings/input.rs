@@ -155,7 +155,12 @@ impl Input<'_> {
         })
     }
 
-    pub(crate) fn parsed_words<T: Ord + FromStr<Err = Error>>(&self) -> Result<BTreeSet<T>> {
+    pub(crate) fn parsed_words<T, All>(&self) -> Result<All>
+    where
+        T: FromStr<Err = Error>,
+        All: FromIterator<T>,
+        for<'s> &'s All: IntoIterator<Item = &'s T>,
+    {
         self.value.words()?.iter().map(|word| word.parse()).collect()
     }
 

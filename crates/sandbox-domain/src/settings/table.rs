@@ -26,6 +26,7 @@ use crate::network::addresses::Subnet;
 use crate::network::hostnames::Pattern;
 use crate::network::request_rules::RequestRule;
 use crate::network::requested_rules::RequestedRules;
+use crate::network::rule_set::RuleSet;
 use crate::network::rules::{Rule, SecretUse};
 use crate::network::secret_commands::SecretCommand;
 use crate::runtime::hardware::{Gpus, Platform};
@@ -284,9 +285,9 @@ settings! {
             Row::new(Topic::Variables, One("FILE"), "none", "A second source for forwarded values, read at each command");
     }
     Task {
-        allow: BTreeSet<Rule>, |i| i.parsed_words(),
+        allow: RuleSet<Rule>, |i| i.parsed_words(),
             Row::new(Topic::Common, Many("RULE"), "none", "The hosts that may be reached, with the network otherwise off: NAME, *.NAME, NAME:PORT, NAME:PORT=ADDRESS:PORT or public");
-        deny: BTreeSet<Pattern>, |i| i.parsed_words(),
+        deny: RuleSet<Pattern>, |i| i.parsed_words(),
             Row::new(Topic::Network, Many("HOST"), "[]", "Names and wildcards that beat every rule of allow");
         allow_private: BTreeSet<Subnet>, |i| i.parsed_words(),
             Row::new(Topic::Network, Many("NETWORK"), "[]", "Networks, such as 10.0.0.0/8, to which an allowed name may resolve");

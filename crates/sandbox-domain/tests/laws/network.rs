@@ -33,8 +33,14 @@ fn rule() -> impl Strategy<Value = Rule> {
 
 fn policy() -> impl Strategy<Value = Policy> {
     let secret = pattern().prop_map(|host| format!("TOKEN@{host}").parse::<SecretUse>().unwrap());
-    (btree_set(rule(), 0..6), btree_set(pattern(), 0..2), btree_set(secret, 0..2))
-        .prop_map(|(allow, deny, secrets)| Policy { allow, deny, secrets, ..Policy::default() })
+    (btree_set(rule(), 0..6), btree_set(pattern(), 0..2), btree_set(secret, 0..2)).prop_map(
+        |(allow, deny, secrets)| Policy {
+            allow: allow.into_iter().collect(),
+            deny: deny.into_iter().collect(),
+            secrets,
+            ..Policy::default()
+        },
+    )
 }
 
 fn asking_for(policy: &Policy) -> RequestedRules {
@@ -140,7 +146,7 @@ proptest! {
             entry
         };
         let log: Vec<_> = tried.iter().map(entry).collect();
-        let pinned = Policy { allow: fewest_rules(&log), ..Policy::default() };
+        let pinned = Policy { allow: fewest_rules(&log).into_iter().collect(), ..Policy::default() };
         prop_assert!(pinned.validate().is_ok());
         for ((name, port), entry) in tried.iter().zip(&log) {
             prop_assert!(!entry.allowed || pinned.decide(name, *port).is_ok());

@@ -145,8 +145,8 @@ impl Settings {
             rules,
             settings_file: choices.file.clone(),
             read_rules: {
-                let (host, caller) = (host.clone(), caller.clone());
-                Arc::new(move |file| toml_file::rules_in(file, &caller, &host))
+                let reader = toml_file::RulesReader::new(caller.clone(), host.clone());
+                Arc::new(move |file| reader.read(file))
             },
             forwarded: {
                 let secrets = secrets.clone();

@@ -1,6 +1,7 @@
 //! Reads our own settings file, which is TOML.
 
 use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use sandbox_domain::agent::entry::Agents;
 use sandbox_domain::mounts::host_paths::PathKind;
@@ -17,9 +18,12 @@ use super::text_file::{self, line_at};
 use crate::host::{LocalHost, trace_path};
 
 pub(super) fn read(path: &Path, resolver: &PathResolver<'_>) -> Result<Vec<SettingEntry>> {
-    let text = text_file::read(path, resolver)?;
+    parse(path, &text_file::read(path, resolver)?)
+}
+
+fn parse(path: &Path, text: &str) -> Result<Vec<SettingEntry>> {
     let place = |offset| format!("{}, line {}", path.display(), line_at(text.as_bytes(), offset));
-    let table = DeTable::parse(&text).map_err(|error| {
+    let table = DeTable::parse(text).map_err(|error| {
         // The line is not quoted, since it may hold a secret. Its key is.
         let offset = error.span().map_or(0, |span| span.start);
         let line = text.lines().nth(line_at(text.as_bytes(), offset) - 1).unwrap_or_default();
@@ -35,7 +39,7 @@ pub(super) fn read(path: &Path, resolver: &PathResolver<'_>) -> Result<Vec<Setti
     // No valid file has more, and finding each key's line would be slow.
     keys.truncate(100);
     for (table, value) in &keys {
-        for key in bare_keys_below_a_header(value, &text) {
+        for key in bare_keys_below_a_header(value, text) {
             if let Some(error) = misplaced::below_a_header(key.get_ref(), table.get_ref()) {
                 return Err(error.within(place(key.span().start)));
             }
@@ -43,7 +47,7 @@ pub(super) fn read(path: &Path, resolver: &PathResolver<'_>) -> Result<Vec<Setti
     }
     let entry = |(key, value): (&Spanned<DeString<'_>>, _)| {
         let place = place(key.span().start);
-        SettingEntry::new(key.get_ref(), convert(value, &text), place, SettingSource::File)
+        SettingEntry::new(key.get_ref(), convert(value, text), place, SettingSource::File)
     };
     Ok(keys.into_iter().map(entry).collect())
 }
@@ -82,19 +86,40 @@ pub fn can_be_read_again(path: &Path) -> bool {
     !["/dev/fd", "/dev/stdin", "/proc"].iter().any(|dir| path.starts_with(dir)) && path.is_file()
 }
 
-/// The rules for the network that the file has now. `None` if it is gone.
-pub fn rules_in(path: &Path, caller: &Caller, host: &LocalHost) -> Result<Option<Policy>> {
-    let trace = trace_path(path)?;
-    if trace.kind() != Some(PathKind::File) {
-        return Ok(None);
+/// Reads the rules in settings files, as each command does to find deleted lines.
+pub struct RulesReader {
+    caller: Arc<Caller>,
+    host: LocalHost,
+    /// The text that was last read, and its rules. Thousands take milliseconds to parse.
+    last: Mutex<Option<(String, Policy)>>,
+}
+
+impl RulesReader {
+    pub fn new(caller: Arc<Caller>, host: LocalHost) -> Self {
+        Self { caller, host, last: Mutex::default() }
     }
-    check_traces([trace], host)?;
-    let resolver = PathResolver::new(caller);
-    let mut entries = read(path, &resolver)?;
-    let keys = Policy::default().entries().map(|(key, _)| key);
-    entries.retain(|entry| keys.contains(&entry.key.as_str()));
-    let (draft, _) = layer(&entries, None, &resolver)?;
-    Ok(Some(draft.finish().1.asked().over(&Policy::default())))
+
+    /// The rules for the network that the file has now. `None` if it is gone.
+    pub fn read(&self, path: &Path) -> Result<Option<Policy>> {
+        let trace = trace_path(path)?;
+        if trace.kind() != Some(PathKind::File) {
+            return Ok(None);
+        }
+        check_traces([trace], &self.host)?;
+        let resolver = PathResolver::new(&self.caller);
+        let text = text_file::read(path, &resolver)?;
+        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, rules)) = last.as_ref().filter(|(known, _)| *known == text) {
+            return Ok(Some(rules.clone()));
+        }
+        let mut entries = parse(path, &text)?;
+        let keys = Policy::default().entries().map(|(key, _)| key);
+        entries.retain(|entry| keys.contains(&entry.key.as_str()));
+        let (draft, _) = layer(&entries, None, &resolver)?;
+        let rules = draft.finish().1.asked().over(&Policy::default());
+        *last = Some((text, rules.clone()));
+        Ok(Some(rules))
+    }
 }
 
 fn convert(value: &Spanned<DeValue<'_>>, text: &str) -> Value {

@@ -266,7 +266,8 @@ mod tests {
 
     #[test]
     fn large_pieces_give_the_same_lines_as_small_ones() {
-        let line = |n: usize| "x".repeat(if n % 9001 == 0 { 70_000 } else { n % 23 }) + "\n";
+        let line =
+            |n: usize| "x".repeat(if n.is_multiple_of(9001) { 70_000 } else { n % 23 }) + "\n";
         let content = (1..40_000).map(line).collect::<String>() + "last";
         let ranges =
             [(1, usize::MAX), (2, 39_999), (9001, 18_002), (20_000, 20_003), (40_000, 50_000)];
