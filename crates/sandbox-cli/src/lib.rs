@@ -42,7 +42,7 @@ pub fn main_of(program: Option<PathBuf>, words: &[OsString]) -> u8 {
         Err(error) => return Console::default().fail(&setup_error("start", error)),
     };
     let code = if is_background {
-        runtime.block_on(run_background_job())
+        runtime.block_on(commands::boxed(run_background_job))
     } else {
         runtime.block_on(run(program, words))
     };

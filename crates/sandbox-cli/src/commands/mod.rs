@@ -18,6 +18,7 @@ mod snapshots;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::pin::Pin;
 
 use agent::AgentOptions;
 use changes::{ApplyOptions, DiffOptions};
@@ -225,71 +226,104 @@ pub fn frequent_command(name: &str) -> Option<clap::Command> {
     Some(clap::Command::new("sandbox").args_override_self(true).subcommand(flags::add_to(command)))
 }
 
+type Boxed<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
+
+/// Puts one command's future on the heap. In one future for all, each call would touch as much stack as the largest needs.
+#[inline(never)]
+pub fn boxed<'a, T>(command: impl AsyncFnOnce() -> T + 'a) -> Boxed<'a, T> {
+    Box::pin(async move { command().await })
+}
+
 /// Runs `action`, and gives the exit code.
-pub async fn run(action: Action, settings: &Settings, console: &Console) -> Result<u8> {
+pub fn run<'a>(
+    action: Action,
+    settings: &'a Settings,
+    console: &'a Console,
+) -> Boxed<'a, Result<u8>> {
     match action {
-        Action::Agent(options) => Box::pin(agent::start(options, settings, console)).await,
-        Action::Attach { id } => Box::pin(agent::attach(id.as_deref(), settings, console)).await,
-        Action::Exec(options) => exec::run(options, SandboxChoice::Task, settings, console).await,
-        Action::Run(RunOptions { from, options }) => {
+        Action::Agent(options) => {
+            boxed(async move || agent::start(options, settings, console).await)
+        }
+        Action::Attach { id } => {
+            boxed(async move || agent::attach(id.as_deref(), settings, console).await)
+        }
+        Action::Exec(options) => {
+            boxed(async move || exec::run(options, SandboxChoice::Task, settings, console).await)
+        }
+        Action::Run(RunOptions { from, options }) => boxed(async move || {
             exec::run(options, SandboxChoice::Private { from }, settings, console).await
+        }),
+        Action::Diff(options) => {
+            boxed(async move || changes::diff(options, settings, console).await)
         }
-        Action::Diff(options) => changes::diff(options, settings, console).await,
-        Action::Apply(options) => changes::apply(options, settings, console).await,
-        Action::Sync { markers } => changes::sync(markers, settings, console).await,
-        Action::Snapshot(action) => snapshots::run(action, settings, console).await,
+        Action::Apply(options) => {
+            boxed(async move || changes::apply(options, settings, console).await)
+        }
+        Action::Sync { markers } => {
+            boxed(async move || changes::sync(markers, settings, console).await)
+        }
+        Action::Snapshot(action) => {
+            boxed(async move || snapshots::run(action, settings, console).await)
+        }
         Action::Rollback { name, discard, only } => {
-            snapshots::rollback(&name, discard, only, settings, console).await
+            boxed(async move || snapshots::rollback(&name, discard, only, settings, console).await)
         }
-        Action::Fork { from, force, new_tasks } => {
+        Action::Fork { from, force, new_tasks } => boxed(async move || {
             snapshots::fork(from.as_deref(), new_tasks, force, settings, console).await
-        }
+        }),
         Action::Shell { options, command } => {
-            shell::run(&options, &command, settings, console).await
+            boxed(async move || shell::run(&options, &command, settings, console).await)
         }
         Action::Put { local, remote, user } => {
-            files::put(&local, &remote, user, settings, console).await
+            boxed(async move || files::put(&local, &remote, user, settings, console).await)
         }
-        Action::Get { remote, local, user, safe_links } => {
+        Action::Get { remote, local, user, safe_links } => boxed(async move || {
             files::get(&remote, &local, user, safe_links, settings, console).await
+        }),
+        Action::Job(action) => boxed(async move || jobs::run(action, settings, console).await),
+        Action::Image(action) => boxed(async move || images::run(action, settings, console).await),
+        Action::Ports => boxed(async move || ports::list(settings, console).await),
+        Action::Forward { ports } => {
+            boxed(async move || ports::forward(&ports, settings, console).await)
         }
-        Action::Job(action) => jobs::run(action, settings, console).await,
-        Action::Image(action) => images::run(action, settings, console).await,
-        Action::Ports => ports::list(settings, console).await,
-        Action::Forward { ports } => ports::forward(&ports, settings, console).await,
-        Action::Net(action) => network::run(action, settings, console).await,
-        Action::Ls { all_profiles, stored, usage } => {
+        Action::Net(action) => boxed(async move || network::run(action, settings, console).await),
+        Action::Ls { all_profiles, stored, usage } => boxed(async move || {
             let listing = Listing::default().all_profiles(all_profiles).stored(stored).usage(usage);
             admin::list(&settings.manager()?, listing, console).await
-        }
-        Action::History => admin::history(&settings.manager()?, console).await,
-        Action::Status { by } => {
+        }),
+        Action::History => boxed(async move || admin::history(&settings.manager()?, console).await),
+        Action::Status { by } => boxed(async move || {
             admin::status(&settings.manager()?, by.id.as_deref(), console).await
+        }),
+        Action::Stop(targets) => {
+            boxed(async move || removal::run(Operation::Stop, targets, settings, console).await)
         }
-        Action::Stop(targets) => removal::run(Operation::Stop, targets, settings, console).await,
-        Action::Rm { id: Some(id), .. } => Ok(removal::report(
-            Operation::Remove,
-            settings.manager()?.remove_by_id(&id).await?,
-            console,
-        )),
-        Action::Rm { targets, purge, yes, id: None } => {
+        Action::Rm { id: Some(id), .. } => boxed(async move || {
+            let removed = settings.manager()?.remove_by_id(&id).await?;
+            Ok(removal::report(Operation::Remove, removed, console))
+        }),
+        Action::Rm { targets, purge, yes, id: None } => boxed(async move || {
             let operation =
                 if purge { Operation::Purge { is_confirmed: yes } } else { Operation::Remove };
             removal::run(operation, targets, settings, console).await
-        }
-        Action::Reap { older_than, dry_run, all_profiles } => {
+        }),
+        Action::Reap { older_than, dry_run, all_profiles } => boxed(async move || {
             admin::reap(&settings.manager()?, older_than, dry_run, all_profiles, console).await
+        }),
+        Action::Plan => boxed(async move || admin::plan(&settings.manager()?, console).await),
+        Action::Doctor => {
+            boxed(async move || Ok(admin::doctor(&settings.manager()?, console).await))
         }
-        Action::Plan => admin::plan(&settings.manager()?, console).await,
-        Action::Doctor => Ok(admin::doctor(&settings.manager()?, console).await),
-        Action::Mcp(options) => mcp::serve(options, settings).await,
+        Action::Mcp(options) => boxed(async move || mcp::serve(options, settings).await),
         #[cfg(feature = "serve")]
-        Action::Serve(options) => serve::serve(options, settings, console).await,
-        Action::Completions { shell } => {
+        Action::Serve(options) => {
+            boxed(async move || serve::serve(options, settings, console).await)
+        }
+        Action::Completions { shell } => boxed(async move || {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut command(None), "sandbox", &mut script);
             console.text(String::from_utf8_lossy(&script).trim_end());
             Ok(0)
-        }
+        }),
     }
 }
