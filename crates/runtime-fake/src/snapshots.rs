@@ -115,6 +115,10 @@ impl SnapshotStore<Guest> for Store {
         Ok(world.files_in(&self.dir.join(one)) == world.files_in(&self.dir.join(other)))
     }
 
+    fn saved_files(&self, _: &str, _: &[String], _: &str, sandbox: Box<Guest>) -> Box<Guest> {
+        sandbox
+    }
+
     fn save_root_attributes(&self, _: &str, _: RootStorage, _: &Guest) -> Result<()> {
         Ok(())
     }

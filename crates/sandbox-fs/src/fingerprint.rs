@@ -39,7 +39,13 @@ pub fn of(value: impl Hash) -> u64 {
 
 /// It has the file's ctime, which no command can set.
 pub fn of_file(stat: &Stat) -> u64 {
-    of((stat.st_ino, stat.st_size, stat.st_mode, stat.st_mtime, stat.st_ctime, stat.st_ctime_nsec))
+    let changed = (stat.st_ctime, stat.st_ctime_nsec as u32);
+    of_metadata(stat.st_ino, stat.st_size as u64, stat.st_mode as _, stat.st_mtime, changed)
+}
+
+/// As [`of_file`], from what was stored of it. `mode` has the bits for its type too.
+pub fn of_metadata(inode: u64, size: u64, mode: u32, modified: i64, changed: (i64, u32)) -> u64 {
+    of((inode, size, mode, modified, changed.0, u64::from(changed.1)))
 }
 
 /// The time, in nanoseconds since 1970.

@@ -216,3 +216,9 @@ pub fn read<T: DeserializeOwned>(input: &mut impl BufRead) -> io::Result<Option<
         .map(Some)
         .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
 }
+
+/// Reads one of the numbers in a file's content.
+pub fn read_number(input: &mut impl io::Read) -> io::Result<u64> {
+    let mut bytes = [0; 8];
+    input.read_exact(&mut bytes).map(|()| u64::from_le_bytes(bytes))
+}

@@ -6,6 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use sandbox_domain::Result;
+use sandbox_domain::session::shared_login;
 use sandbox_domain::snapshot::catalogue::Catalogue;
 use sandbox_fs::ReadOnlyDirs;
 use sandbox_fs::hex;
@@ -33,7 +34,9 @@ impl Store {
         let mut unnamed: Vec<PathBuf> =
             fs::read_dir(&self.dir)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
         unnamed.retain(|path| {
-            ["list", "copy", ROOT_ATTRIBUTES].iter().any(|ending| has_extension(path, ending))
+            ["list", "copy", ROOT_ATTRIBUTES, shared_login::OF_A_SNAPSHOT]
+                .iter()
+                .any(|ending| has_extension(path, ending))
                 && catalogue.in_use().all(|saved| path.file_stem() != Some(saved.id.as_ref()))
         });
         let mut unused = HashSet::new();

@@ -10,6 +10,7 @@
 //! ID.list          a record of each path of one snapshot, in order
 //! ID.copy/         hard links to the baseline that its workspace had
 //! ID.root-1        the extended attributes and holes in its root, if that is an engine's image
+//! ID.login-1       a cache of the login that its profile gives
 //! objects/DIGEST   a file's content
 //! unswept          exists while some objects may be in no list
 //! ```
@@ -23,6 +24,7 @@ mod port;
 mod records;
 mod restore;
 mod root_attributes;
+mod saved_files;
 mod scan;
 mod store;
 

@@ -1,12 +1,13 @@
 //! Files' contents, each kept once under its digest.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::path::PathBuf;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 
 use sandbox_fs::copy_exactly;
 use sandbox_fs::hex;
-use sandbox_protocol::snapshots::Digest;
+use sandbox_protocol::snapshots::{Digest, read_number};
 
 use crate::store::{CATALOGUE, OBJECTS, Store, damaged};
 
@@ -77,5 +78,70 @@ impl Store {
             }
             _ => Err(io::Error::other(damaged(&path))),
         }
+    }
+}
+
+/// An object as the bytes of its file, with zeros for its holes.
+pub struct PlainContent {
+    object: BufReader<File>,
+    pub size: u64,
+    position: u64,
+    /// The extent that is being read, or comes next.
+    extent: Range<u64>,
+}
+
+impl PlainContent {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let mut object = BufReader::new(File::open(path)?);
+        Ok(Self { size: read_number(&mut object)?, object, position: 0, extent: 0..0 })
+    }
+}
+
+impl Read for PlainContent {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.position == self.extent.end && self.position < self.size {
+            self.extent = self.size..self.size;
+            if !self.object.fill_buf()?.is_empty() {
+                let start = read_number(&mut self.object)?;
+                self.extent = start..start.saturating_add(read_number(&mut self.object)?);
+            }
+            // A guest wrote these numbers.
+            if self.extent.start < self.position || self.extent.end > self.size {
+                return Err(io::ErrorKind::InvalidData.into());
+            }
+        }
+        let is_hole = self.position < self.extent.start;
+        let left = if is_hole { self.extent.start } else { self.extent.end } - self.position;
+        let length = left.min(buffer.len() as u64) as usize;
+        if is_hole {
+            buffer[..length].fill(0);
+        } else {
+            self.object.read_exact(&mut buffer[..length])?;
+        }
+        self.position += length as u64;
+        Ok(length)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn holes_read_as_zeros_and_extents_out_of_place_are_refused() {
+        let read = |size: u64, extents: &[(u64, &str)]| {
+            let mut object = tempfile::NamedTempFile::new().unwrap();
+            object.write_all(&size.to_le_bytes()).unwrap();
+            for (offset, data) in extents {
+                let numbers = [*offset, data.len() as u64].map(u64::to_le_bytes);
+                object.write_all(&[numbers.as_flattened(), data.as_bytes()].concat()).unwrap();
+            }
+            io::read_to_string(PlainContent::open(object.path()).unwrap()).ok()
+        };
+        assert_eq!(read(0, &[]).unwrap(), "");
+        assert_eq!(read(2, &[(0, ""), (0, "ab")]).unwrap(), "ab");
+        assert_eq!(read(7, &[(1, "a"), (4, "bc")]).unwrap(), "\0a\0\0bc\0");
+        assert_eq!(read(4, &[(2, "a"), (0, "b")]), None);
+        assert_eq!(read(4, &[(u64::MAX, "a")]), None);
     }
 }

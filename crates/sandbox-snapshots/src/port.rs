@@ -10,6 +10,7 @@ use sandbox_domain::snapshot::root::RootStorage;
 use sandbox_fs::unless_absent;
 use sandbox_protocol::snapshots::RootScan;
 
+use crate::saved_files::SavedFiles;
 use crate::store::{CATALOGUE, Store, failed, read_catalogue};
 
 type Guest = dyn sandbox_protocol::blocking::BlockingGuest;
@@ -78,6 +79,16 @@ impl SnapshotStore<Guest> for SharedStore {
 
     fn have_the_same_files(&self, one: &str, other: &str) -> Result<bool> {
         self.0.have_the_same_files(one, other)
+    }
+
+    fn saved_files(
+        &self,
+        id: &str,
+        trees: &[String],
+        dir: &str,
+        sandbox: Box<Guest>,
+    ) -> Box<Guest> {
+        Box::new(SavedFiles::new(self.0.clone(), id, trees, dir, sandbox))
     }
 
     fn save_root_attributes(&self, id: &str, how: RootStorage, guest: &Guest) -> Result<()> {

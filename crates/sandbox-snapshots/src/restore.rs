@@ -85,6 +85,10 @@ impl WantedRecords {
     fn take(&mut self) -> io::Result<Option<Record>> {
         while let Some(mut record) = self.records.take()? {
             let tree = &mut record.entry.place.tree;
+            if self.numbers.last().is_none_or(|last| last < tree) {
+                self.records = Records::default();
+                break;
+            }
             if let Some((number, _)) = (0..).zip(&self.numbers).find(|(_, old)| *old == tree) {
                 *tree = number;
                 return Ok(Some(record));

@@ -25,6 +25,7 @@ use crate::host::checkouts::Checkouts;
 use crate::patch::Report;
 use crate::sandbox::compare::{Comparer, Comparison};
 use crate::sandbox::dir::SandboxDir;
+use crate::sandbox::untouched::Untouched;
 pub use branch::branch;
 pub use commits::stray_commits;
 pub use undo::{UndoLog, undo};
@@ -41,7 +42,8 @@ fn compare<'a>(
     pool: &Pool,
 ) -> Result<(Comparison, Option<Checkouts<'a>>)> {
     let (selection, excluded) = (&request.selection, &request.excluded);
-    let comparer = Comparer { copy, selection, excluded, protected: &source.protected, pool };
+    let (protected, untouched) = (&source.protected, &Untouched::default());
+    let comparer = Comparer { copy, selection, excluded, protected, pool, untouched };
     let begun = comparer.begin(baseline)?;
     let mut checkouts =
         (source.kind != SourceKind::Gone).then(|| Checkouts::new(source, false)).transpose()?;
@@ -145,18 +147,26 @@ pub fn compare_sandboxes(
     request: &ChangeRequest,
 ) -> Result<ChangeSet> {
     let (pool, mut baseline) = (Pool::default(), Baseline::create(Store::temporary())?);
+    // The later is asked first, so that its guest scans while the earlier is read.
+    let scan_both = || -> Result<_> {
+        let [later, earlier] = [later, earlier]
+            .map(|side| side.begin_scan(request.selection.mounted(), [].into_iter()));
+        Ok([earlier?, later?])
+    };
+    let (untouched, [earlier_scan, later_scan]) = match Untouched::find(scan_both()?)? {
+        Some(found) => found,
+        None => (Untouched::default(), scan_both()?),
+    };
     let comparer = |copy| Comparer {
+        untouched: &untouched,
         copy,
         selection: &request.selection,
         excluded: &request.excluded,
         protected: &[],
         pool: &pool,
     };
-    let all = comparer(earlier).compare(
-        comparer(earlier).begin(&baseline)?,
-        &mut baseline,
-        &mut |paths| Ok(vec![false; paths.len()]),
-    )?;
+    let all = comparer(earlier)
+        .compare(earlier_scan.into(), &mut baseline, &mut |paths| Ok(vec![false; paths.len()]))?;
     let record = |Difference { path, new, .. }| NewRecord {
         path,
         version: new,
@@ -170,11 +180,8 @@ pub fn compare_sandboxes(
     let mut earlier_rules = |paths: &[(&_, bool)]| {
         Ok(paths.iter().map(|(path, is_dir)| all.rules.ignore(path, *is_dir)).collect())
     };
-    let comparison = comparer(later).compare(
-        comparer(later).begin(&baseline)?,
-        &mut baseline,
-        &mut earlier_rules,
-    )?;
+    let comparison =
+        comparer(later).compare(later_scan.into(), &mut baseline, &mut earlier_rules)?;
     let mut report = Report::new(&pool, commits::uses_sha256(later, &comparison.repositories)?);
     report.submodules = commits::moved_between([earlier, later], &comparison.repositories)?;
     let found = report.describe(&comparison.differences, request.goal == Goal::Patch)?;

@@ -14,6 +14,7 @@ use sandbox_protocol::copies::ScannedEntry;
 
 use super::dir::{MAX_CONTENT, SandboxDir, Scan, over_limit};
 use super::listing::{Listing, inner_path, too_many};
+use super::untouched::Untouched;
 use crate::baseline::Baseline;
 use crate::baseline::cache::{self, KnownFiles, LastScan};
 use crate::contents::Pool;
@@ -55,6 +56,8 @@ pub struct Comparer<'a> {
     pub excluded: &'a [String],
     pub protected: &'a [InnerPath],
     pub pool: &'a Pool,
+    /// The files that count as absent.
+    pub untouched: &'a Untouched,
 }
 
 /// The new paths that are no change.
@@ -72,6 +75,18 @@ impl Ignored {
         !self.dirs.is_empty() && path.dirs().any(|dir| self.dirs.contains(&dir))
     }
 
+    /// The files, and the directories in which the listing has any or may have missed some. Git need not be asked about the others.
+    fn with_files_in(&self, listing: &Listing) -> Vec<InnerPath> {
+        let skipped = listing.new_dirs.iter().filter(|(_, dir)| dir.was_skipped);
+        let paths = listing.new_files.iter().map(|file| &file.0).chain(skipped.map(|dir| dir.0));
+        let mut dirs = BTreeSet::new();
+        for path in paths.filter(|_| !self.dirs.is_empty()) {
+            dirs.extend(path.dirs().chain([path.clone()]).find(|dir| self.dirs.contains(dir)));
+        }
+        let dirs = if listing.overflow.is_some() { &self.dirs } else { &dirs };
+        dirs.iter().chain(&self.files).cloned().collect()
+    }
+
     fn has(&self, path: &InnerPath) -> bool {
         (self.files.contains(path) || self.is_in_dir(path)) && !self.tracked.contains(path)
     }
@@ -81,6 +96,12 @@ impl Ignored {
 pub struct Begun {
     last: LastScan,
     scan: Scan,
+}
+
+impl From<Scan> for Begun {
+    fn from(scan: Scan) -> Self {
+        Self { last: LastScan::default(), scan }
+    }
 }
 
 impl Comparer<'_> {
@@ -173,8 +194,14 @@ impl Comparer<'_> {
         baseline.load()?;
         for attempt in 0..MAX_SCANS {
             let scan = first.take().map_or_else(|| self.begin_scan(&last), Ok)?;
-            let mut listing =
-                Listing::read(scan, baseline, known, &last, self.selection.mounted())?;
+            let mut listing = Listing::read(
+                scan,
+                baseline,
+                known,
+                &last,
+                self.selection.mounted(),
+                self.untouched,
+            )?;
             if listing.is_outdated {
                 last.unchanged.clear();
                 continue;
@@ -283,10 +310,11 @@ impl Comparer<'_> {
             (if is_dir { &mut ignored.dirs } else { &mut ignored.files })
                 .extend(own.into_iter().chain(others).cloned());
         }
+        let to_ask = ignored.with_files_in(listing);
         for top in &listing.repositories {
             if !top.as_ref().is_some_and(|top| ignored.dirs.contains(top) || ignored.is_in_dir(top))
             {
-                let tracked = self.tracked(top.as_ref(), &ignored)?;
+                let tracked = self.tracked(top.as_ref(), &to_ask, &ignored)?;
                 ignored.tracked.extend(
                     tracked
                         .into_iter()
@@ -297,14 +325,14 @@ impl Comparer<'_> {
         Ok(ignored)
     }
 
-    /// Those of the ignored files that the sandbox's repository at `top` tracks.
-    fn tracked(&self, top: Option<&InnerPath>, ignored: &Ignored) -> Result<Vec<InnerPath>> {
-        let names: Vec<_> = ignored
-            .dirs
-            .iter()
-            .chain(&ignored.files)
-            .filter_map(|path| path.relative_to(top))
-            .collect();
+    /// Those of the ignored files among or in `paths` that the sandbox's repository at `top` tracks.
+    fn tracked(
+        &self,
+        top: Option<&InnerPath>,
+        paths: &[InnerPath],
+        ignored: &Ignored,
+    ) -> Result<Vec<InnerPath>> {
+        let names: Vec<_> = paths.iter().filter_map(|path| path.relative_to(top)).collect();
         if names.is_empty() {
             return Ok(Vec::new());
         }
@@ -400,7 +428,8 @@ impl Comparer<'_> {
         }
         let mut candidates = Vec::new();
         if !deleted.is_empty() {
-            self.copy.scan(self.selection.mounted(), |dir| {
+            self.copy.scan(self.selection.mounted(), |mut dir| {
+                self.untouched.remove_from(&mut dir);
                 for entry in
                     dir.entries.into_iter().filter(|it| it.is_file_or_link() && it.size > 0)
                 {

@@ -32,18 +32,25 @@ pub struct SandboxDir<'a> {
     pub dir: &'a str,
 }
 
-/// A scan that the guest has begun.
-pub struct Scan(io::Take<Box<dyn BlockingRequest>>);
+pub enum Scan {
+    /// The guest has begun it.
+    Begun(io::Take<Box<dyn BlockingRequest>>),
+    InMemory(Vec<ScannedDir>),
+}
 
 impl Scan {
-    pub fn read(mut self, mut visit: impl FnMut(ScannedDir) -> Result<()>) -> Result<()> {
+    pub fn read(self, mut visit: impl FnMut(ScannedDir) -> Result<()>) -> Result<()> {
+        let mut reply = match self {
+            Self::Begun(reply) => reply,
+            Self::InMemory(dirs) => return dirs.into_iter().try_for_each(visit),
+        };
         let mut has_top = false;
-        while let Some(dir) = snapshots::read::<ScannedDir>(&mut self.0).map_err(bad_reply)? {
+        while let Some(dir) = snapshots::read::<ScannedDir>(&mut reply).map_err(bad_reply)? {
             has_top |= dir.path.is_empty();
             visit(dir)?;
         }
         // A list that was cut short would read as deletions.
-        if self.0.limit() == 0 || !has_top {
+        if reply.limit() == 0 || !has_top {
             return Err(bad_reply(io::ErrorKind::InvalidData.into()));
         }
         Ok(())
@@ -128,7 +135,7 @@ impl SandboxDir<'_> {
             let skipped = skipped.iter().map(|dir| ScanHint::Skip(dir.as_bytes().into()));
             let mut hints = skipped.chain(known.map(ScanHint::Known));
             hints.try_for_each(|hint| snapshots::write(&mut request, &hint))?;
-            request.end_input().map(|()| Scan(request.take(MAX_SCAN_SIZE)))
+            request.end_input().map(|()| Scan::Begun(request.take(MAX_SCAN_SIZE)))
         };
         begin().map_err(bad_reply)
     }

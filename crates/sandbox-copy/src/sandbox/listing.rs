@@ -9,6 +9,7 @@ use sandbox_fs::tree::MAX_DEPTH;
 use sandbox_protocol::copies::{ScannedDir, ScannedEntry, ScannedKind};
 
 use super::dir::{Scan, over_limit};
+use super::untouched::Untouched;
 use crate::baseline::cache::{KnownFiles, LastScan};
 use crate::baseline::{Baseline, Record};
 use crate::host::listing::kind_of;
@@ -63,12 +64,14 @@ impl Listing {
         known: &KnownFiles,
         last: &LastScan,
         mounted: &[InnerPath],
+        untouched: &Untouched,
     ) -> Result<Self> {
         let mut listing =
             Self { is_there: vec![false; baseline.records().len()], ..Self::default() };
         // A sandbox may list one directory many times.
         let mut digested = HashSet::new();
-        scan.read(|dir| {
+        scan.read(|mut dir| {
+            untouched.remove_from(&mut dir);
             let (digest, is_known) = (dir.digest, dir.is_known);
             let prefix =
                 if dir.path.is_empty() { Vec::new() } else { [&dir.path[..], b"/"].concat() };

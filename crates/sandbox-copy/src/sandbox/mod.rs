@@ -4,4 +4,5 @@ pub mod compare;
 pub mod dir;
 pub mod listing;
 pub mod tree_writer;
+pub mod untouched;
 pub mod view;

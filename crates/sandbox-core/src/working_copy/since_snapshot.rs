@@ -1,20 +1,64 @@
-//! Comparing a directory with a snapshot's, which is read in a private sandbox that starts from it, since its root is an image.
+//! Comparing a directory with a snapshot's. What the host's store cannot say of that, a private sandbox that starts from it does.
 
+use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use sandbox_domain::ports::{ChangeRequest, ChangeSet};
-use sandbox_domain::snapshot::contents;
+use sandbox_domain::ports::{Access, ChangeRequest, ChangeSet};
 use sandbox_domain::snapshot::origin::OriginEvent;
+use sandbox_domain::snapshot::{contents, overlay};
 use sandbox_domain::state::identity::Name;
 use sandbox_domain::working_copy::{Selection, marker};
 use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_protocol::Request;
+use sandbox_protocol::blocking::{BlockingGuest, BlockingRequest};
+use tokio::runtime::Handle;
+use tokio::sync::OnceCell;
 
 use super::open_copy::MIN_GUEST_VERSION;
+use crate::context::Context;
 use crate::guest::blocking::BlockingRunner;
 use crate::lifecycle::open::IfAbsent;
 use crate::session::reconnect::Precondition;
 use crate::session::sandbox::Sandbox;
 use crate::snapshot::store;
+use crate::stack::boxed;
+
+const ACTIVITY: &str = "reading the changes";
+
+/// A private sandbox from the snapshot, which is started when it is first asked something.
+#[derive(Clone)]
+struct Helper {
+    context: Context,
+    runtime: Handle,
+    opened: Arc<OnceCell<Result<(Sandbox, BlockingRunner)>>>,
+}
+
+impl Helper {
+    async fn open(&self) -> Result<(Sandbox, BlockingRunner)> {
+        let sandbox = Sandbox::open(self.context.clone(), IfAbsent::Create).await?;
+        let attachment = sandbox.attachment(Precondition::Guest, MIN_GUEST_VERSION).await?;
+        Ok((sandbox, BlockingRunner::new(&self.context, &attachment.link, ACTIVITY)))
+    }
+
+    /// Closes it if it was started. A failure to start is an error here, since a comparison goes on without git.
+    async fn close(&self) -> Result<()> {
+        match self.opened.get() {
+            Some(Ok((sandbox, _))) => sandbox.close().await,
+            Some(Err(error)) => Err(error.clone()),
+            None => Ok(()),
+        }
+    }
+}
+
+impl BlockingGuest for Helper {
+    fn begin(&self, request: Request) -> io::Result<Box<dyn BlockingRequest>> {
+        match self.runtime.block_on(self.opened.get_or_init(|| boxed(|| self.open()))) {
+            Ok((_, runner)) => runner.guest().begin(request),
+            Err(error) => Err(io::Error::other(error.clone())),
+        }
+    }
+}
 
 pub async fn since_snapshot(
     sandbox: &Sandbox,
@@ -24,36 +68,39 @@ pub async fn since_snapshot(
 ) -> Result<ChangeSet> {
     let (context, name): (_, Name) = (sandbox.context(), name.parse()?);
     let now = sandbox.attachment(Precondition::Mounts, MIN_GUEST_VERSION).await?;
-    let mut catalogue = store::catalogue(context)?;
-    let mut from_task = None;
+    let metadata = &now.record.metadata;
+    let mut helper = context.for_helper(contents::without_mounts().into());
     // A fork has no snapshots of its own at first, and is compared with those of its source.
     if let (Err(_), Some(OriginEvent::Forked(source))) =
-        (catalogue.named(&name), now.record.metadata.origin.as_ref().map(|it| &it.event))
+        (store::catalogue(context)?.named(&name), metadata.origin.as_ref().map(|it| &it.event))
     {
-        catalogue = store::catalogue(&context.on_task(from_task.insert(source.parse()?)))?;
+        helper.call.from_task = Some(source.parse()?);
     }
-    let dir = contents::dir_to_compare(paths, catalogue.named(&name)?)?;
-    let mounted = marker::mounts_inside(&now.record.metadata.effective(), &dir);
+    let source = &store::source_of(&helper);
+    store::catalogue(source)?.named(&name)?;
+    let store = store::lock(source, Access::Read).await?;
+    let saved = store.catalogue()?.named(&name)?.clone();
+    helper.call.from = Some(name);
+    let helper = Helper { context: helper, runtime: Handle::current(), opened: Arc::default() };
+
+    let dir = contents::dir_to_compare(paths, &saved)?;
+    let mounted = marker::mounts_inside(&metadata.effective(), &dir);
     let request =
         ChangeRequest { selection: Selection::new(&[], dir.as_ref(), None, mounted)?, ..request };
-    let mut helper = context.for_helper(contents::without_mounts().into());
-    (helper.call.from, helper.call.from_task) = (Some(name), from_task);
-    let helper = Sandbox::open(helper, IfAbsent::Create).await?;
-    let compare = async {
-        let runner = |link| BlockingRunner::new(context, link, "reading the changes");
-        let then = helper.attachment(Precondition::Guest, MIN_GUEST_VERSION).await?;
-        let (earlier, later) = (runner(&then.link), runner(&now.link));
-        let (before, copies) = (earlier.guest(), context.copies.clone());
-        let not_a_dir = |error: Error| match error.kind() {
-            ErrorKind::NotFound | ErrorKind::InvalidInput => error.with_hint(
-                "name a directory of the sandbox's that the snapshot has too, not a file",
-            ),
-            _ => error,
-        };
-        let changes =
-            later.run(move |guest| copies.compare_sandboxes([&before, guest], &dir, &request));
-        changes.await.map_err(not_a_dir)
+    let shares_files = overlay::shares_files(metadata, &saved, &dir);
+    let (earlier, copies) = (helper.clone(), context.copies.clone());
+    let compare = move |later: &_| {
+        let mut earlier: Box<dyn BlockingGuest> = Box::new(earlier);
+        if !shares_files {
+            earlier = store.saved_files(&saved.id, &saved.trees, &dir, earlier);
+        }
+        copies.compare_sandboxes([&*earlier, later], &dir, &request)
     };
-    let found = compare.await;
-    helper.close().await.and(found)
+    let not_a_dir = |error: Error| match error.kind() {
+        ErrorKind::NotFound | ErrorKind::InvalidInput => error
+            .with_hint("name a directory of the sandbox's that the snapshot has too, not a file"),
+        _ => error,
+    };
+    let found = BlockingRunner::new(context, &now.link, ACTIVITY).run(compare).await;
+    helper.close().await.and(found.map_err(not_a_dir))
 }

@@ -48,6 +48,8 @@ pub trait SnapshotStore<G: ?Sized>: Send + Sync {
     fn stage(&self, id: &str, trees: &[String], mounted: &[String], guest: &G) -> Result<Deferred>;
     /// Whether two snapshots of the same trees hold the same files.
     fn have_the_same_files(&self, one: &str, other: &str) -> Result<bool>;
+    /// Stands in for `sandbox`, which starts from the snapshot, as the earlier side of a comparison of `dir`. It passes on what it cannot answer.
+    fn saved_files(&self, id: &str, trees: &[String], dir: &str, sandbox: Box<G>) -> Box<G>;
 
     /// Saves the extended attributes and holes that an image of the root, stored `how`, lacks.
     fn save_root_attributes(&self, id: &str, how: RootStorage, guest: &G) -> Result<()>;

@@ -5,7 +5,7 @@ use std::io::{self, Cursor, Read, Seek};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
-use sandbox_protocol::snapshots::Extent;
+use sandbox_protocol::snapshots::{Extent, read_number};
 
 use crate::files::holes;
 
@@ -66,10 +66,10 @@ impl Read for Reader<'_> {
 
 /// Gives the empty `file` all of `content`.
 pub fn fill(mut file: &File, mut content: io::Take<impl Read>) -> io::Result<()> {
-    let size = number(&mut content)?;
+    let size = read_number(&mut content)?;
     let mut end = 0;
     while content.limit() > 0 {
-        let (offset, length) = (number(&mut content)?, number(&mut content)?);
+        let (offset, length) = (read_number(&mut content)?, read_number(&mut content)?);
         if offset != end {
             file.seek(io::SeekFrom::Start(offset))?;
         }
@@ -79,9 +79,4 @@ pub fn fill(mut file: &File, mut content: io::Take<impl Read>) -> io::Result<()>
         end = offset.saturating_add(length);
     }
     if end == size { Ok(()) } else { file.set_len(size) }
-}
-
-fn number(input: &mut impl Read) -> io::Result<u64> {
-    let mut bytes = [0; 8];
-    input.read_exact(&mut bytes).map(|()| u64::from_le_bytes(bytes))
 }
