@@ -1,5 +1,6 @@
 //! A connection to a sandbox's guest, and what is known of that sandbox.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -55,6 +56,7 @@ pub struct Attachment {
     pub is_first: bool,
     /// Whether this opening made it, so that its mounts are as a new sandbox's.
     pub is_new: bool,
+    pub has_had_a_command: Arc<AtomicBool>,
     /// Whether this opening made a temporary copy of the user's directory for it.
     pub has_fresh_copy: bool,
     pub memory: Arc<Mutex<MountMemory>>,
@@ -90,6 +92,7 @@ impl Attachment {
             was_frozen: welcome.frozen,
             is_first: false,
             is_new: false,
+            has_had_a_command: Arc::default(),
             has_fresh_copy: false,
             memory: Arc::default(),
         }

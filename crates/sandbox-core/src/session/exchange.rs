@@ -14,7 +14,7 @@ use sandbox_protocol::{
 use tokio::time::{sleep, timeout};
 use tracing::{Instrument, Span};
 
-use super::login::login_of_image;
+use super::login::{login_of_image, shared_login};
 use super::reconnect::Precondition;
 use super::sandbox::Sandbox;
 use crate::guest::attachment::Attachment;
@@ -119,6 +119,8 @@ impl Sandbox {
             if exec.fresh {
                 let metadata = &attachment.record.metadata;
                 exec.login = boxed(|| login_of_image(self.context(), metadata)).await?;
+            } else if self.is_private() {
+                exec.login = boxed(|| shared_login(self.context(), attachment, exec)).await;
             }
         }
         Ok(request)

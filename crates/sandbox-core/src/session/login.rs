@@ -1,21 +1,25 @@
-//! Getting the login that a fresh command starts from, for a sandbox whose own profiles cannot be trusted.
+//! Getting a login from another sandbox: for a fresh command, which cannot trust its own profile, and for a session, to spare it one.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use sandbox_domain::session::login::LoginSource;
+use sandbox_domain::session::shared_login::{AlikeSandboxes, Profile};
 use sandbox_domain::settings::Pull;
 use sandbox_domain::state::record::CreationMetadata;
 use sandbox_domain::{Error, ErrorKind, Result};
-use sandbox_protocol::{Reply, Request};
+use sandbox_protocol::{Exec, Reply, Request};
 
 use crate::context::Context;
+use crate::guest::attachment::Attachment;
 use crate::guest::errors::{guest_error, lost};
 use crate::guest::request::ask_within;
 use crate::lifecycle::open::{IfAbsent, Opening};
 use crate::lifecycle::remove::stop_and_remove;
+use crate::snapshot::store;
 use crate::stack::boxed;
 
-/// How long the helper may take. Its guest gives a profile that hangs 13 s.
+/// How long a guest may take. It gives a profile that hangs 13 s.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// What the image's profile changes, in the guest's own form: cached, or read in a helper. `None` if the guest does not need it.
@@ -56,4 +60,42 @@ async fn read_in_helper(helper: &Context) -> Result<String> {
         Reply::Failed(failure) => Err(guest_error(failure)),
         _ => Err(Error::new(ErrorKind::EngineUnavailable, "the guest gave no login", "try again")),
     }
+}
+
+/// The login that sandboxes like this one agree on, if `exec` is its first command. Until they do, this one adds what it finds.
+pub async fn shared_login(
+    context: &Context,
+    attachment: &Attachment,
+    exec: &Exec,
+) -> Option<String> {
+    let is_first = attachment.is_new && !attachment.has_had_a_command.swap(true, Ordering::Relaxed);
+    let request = Request::SessionLogin { session: exec.session.clone() };
+    let reads_profile = !exec.direct && exec.user.is_none();
+    if !is_first || !reads_profile || attachment.guest_version < request.min_version() {
+        return None;
+    }
+    let (host, metadata) = (&context.host, &attachment.record.metadata);
+    let alike = AlikeSandboxes::of(metadata, &context.traits_of(metadata.runtime)?)?;
+    let store = store::dir(&store::source_of(context));
+    let file = alike.cache_file(host.state_dir(), &store);
+    let load = || alike.decode(&host.load_cached(&file)?, host.now());
+    match load() {
+        Some(Profile::Confirmed(login)) => return Some(login),
+        Some(Profile::Varies) => return None,
+        Some(Profile::Offered(_)) | None => {}
+    }
+    // If the link has failed, the command says so.
+    let offered = match ask_within(&attachment.link, &request, LOGIN_TIMEOUT).await.ok()? {
+        Reply::Login { login } => Some(login),
+        Reply::Done => None,
+        _ => return None,
+    };
+    // A store that has been deleted must not come back for this.
+    if !file.starts_with(&store) || host.identify(&store).is_ok_and(|found| found.is_some()) {
+        let profile = Profile::after(load(), offered);
+        if let Err(error) = host.save_cached(&file, &alike.encode(profile, host.now())) {
+            tracing::debug!(%error, "the next sandbox runs its profile too");
+        }
+    }
+    None
 }

@@ -9,5 +9,6 @@ pub mod preparation;
 pub mod profile;
 mod programs;
 pub mod run;
+pub mod shared_login;
 pub mod terminal;
 mod terminal_type;

@@ -57,7 +57,9 @@ pub async fn read_with_start(
     let mut skipped = |what: String| findings.push(Finding::ImageSkipped { what });
     let shell = guest.shells.interactive(user)?;
     // The command that waits for the profile gets this one.
-    guest.shells.add_spare(user, &Rc::default());
+    if guest.shells.spare_pids().is_empty() {
+        guest.shells.add_spare(user, &Rc::default());
+    }
     let mut exit = run(guest, user, shell, TIMEOUT_MS).await;
     if let Some(problem) = problem(&exit) {
         // What hangs or starts another shell is mostly behind a test for an interactive one.

@@ -9,7 +9,7 @@ use sandbox_protocol::{
 };
 
 use crate::best_effort::best_effort;
-use crate::command::{exec, login, login_path};
+use crate::command::{exec, login, login_path, shared_login};
 use crate::guest::Guest;
 use crate::ports::{forward, listening};
 use crate::process::signals;
@@ -45,6 +45,7 @@ pub async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
         }
         guest.own_files.before_work(&guest.sessions);
     }
+    shared_login::note_request(&guest, &request);
     let result = match request {
         Request::Hello { owner, .. } => {
             if owner {
@@ -173,6 +174,10 @@ pub async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
         Request::Listeners => Ok(Reply::Listeners { listeners: listening::listeners() }),
         Request::Login => {
             login::for_another_sandbox(&guest).await.map(|login| Reply::Login { login })
+        }
+        Request::SessionLogin { session } => {
+            guest.freezer.thawed().await;
+            shared_login::offer(&guest, &session).await
         }
         Request::UnlessFrozen { .. } | Request::Unknown => Err(Failure::new(
             FailureKind::Unsupported,

@@ -33,6 +33,12 @@ pub fn run(kind: SocketSource) -> io::Result<()> {
             SocketSource::Own => guest.own_files.listen()?,
             SocketSource::OnStdin => inherited_listener()?,
         };
+        if guest.logins.is_pristine
+            && let Ok(user) = guest.users.resolve(None)
+        {
+            // Whatever comes first needs a shell, if only for the profile. It starts while the host greets the guest.
+            guest.shells.add_spare(&user, &Rc::default());
+        }
         let reaper = guest.clone();
         spawn_local(async move {
             let reaped = || {

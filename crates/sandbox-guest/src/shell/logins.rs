@@ -1,6 +1,6 @@
 //! The cached results of running each user's profile.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 use std::os::unix::fs::MetadataExt;
@@ -43,7 +43,9 @@ pub struct Logins {
     /// The runs for each uid, with the latest first.
     runs: RefCell<HashMap<u32, VecDeque<ProfileRun>>>,
     keys: RandomState,
-    /// What a pod's set-up left out, for the first command to report.
+    /// How many requests there have been that may change what a profile finds.
+    pub uses: Cell<u64>,
+    /// What a pod's set-up or an early login left out, for the first command to report.
     pub left_out: RefCell<Vec<Finding>>,
     /// Whether no command can have written the profile before this boot. Otherwise the host sends the image's login.
     pub is_pristine: bool,
@@ -58,6 +60,7 @@ impl Logins {
         Self {
             runs: RefCell::default(),
             is_pristine,
+            uses: Cell::new(0),
             first: OnceCell::new(),
             keys: RandomState::new(),
             left_out: RefCell::new(

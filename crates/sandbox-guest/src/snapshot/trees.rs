@@ -54,6 +54,10 @@ impl Trees {
         if place.path.is_empty() { top.into() } else { top.join(OsStr::from_bytes(&place.path)) }
     }
 
+    pub fn mount_points(&self) -> impl Iterator<Item = &Path> {
+        self.mount_points.iter().map(PathBuf::as_path)
+    }
+
     pub fn is_mount_point(&self, path: &Path) -> bool {
         self.mount_points.contains(path)
     }

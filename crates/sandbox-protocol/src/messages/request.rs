@@ -175,6 +175,13 @@ pub enum Request {
     Listeners,
     /// Reads the default user's profile, and gives what that changes.
     Login,
+    /// Reads the default user's profile for this session, ahead of a new sandbox's first command.
+    ///
+    /// It gives a [`Reply::Login`](crate::Reply::Login) if that could stand in for the profile in a sandbox just like
+    /// this one, and otherwise [`Reply::Done`](crate::Reply::Done). It fails if the sandbox has been used.
+    SessionLogin {
+        session: String,
+    },
     #[serde(other)]
     Unknown,
 }
@@ -256,6 +263,7 @@ pub struct Exec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detached: Option<String>,
     /// For a fresh command, a [`Reply::Login`](crate::Reply::Login) from another sandbox of the same image.
+    /// For a session's, another sandbox's answer to [`Request::SessionLogin`]. It counts only if this one has not been used.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub login: Option<String>,
     /// The script's streams are a terminal. Without this, [`Mode::Terminal`] is an interactive shell.
