@@ -4,6 +4,7 @@
 //! script wraps it in a one-line crate and builds that with a cargo of its own.
 
 use std::error::Error;
+use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -31,7 +32,7 @@ fn build() -> Result<()> {
     }
     lock.iter().for_each(|lock| println!("cargo::rerun-if-changed={}", lock.display()));
     if env::var_os("DOCS_RS").is_some() {
-        return Ok(fs::write(out.join("guest"), [])?);
+        return embed(&out, &[]);
     }
 
     // Shared by all profiles, so that clippy, the tests and a release build it once between them.
@@ -65,8 +66,15 @@ fn build() -> Result<()> {
     if !cargo.status()?.success() && !cargo.env_remove("CARGO_NET_OFFLINE").status()?.success() {
         return Err("cargo failed; a static build needs the C library's static archive (Debian: libc6-dev, Fedora: glibc-static) or a musl target".into());
     }
-    fs::copy(shim.join("target").join(target).join("release/guest"), out.join("guest"))?;
-    Ok(())
+    embed(&out, &fs::read(shim.join("target").join(target).join("release/guest"))?)
+}
+
+/// Hands the crate the guest's program, and a hash of it.
+fn embed(out: &Path, program: &[u8]) -> Result<()> {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(program);
+    println!("cargo::rustc-env=SANDBOX_GUEST_ID={:016x}", hasher.finish());
+    Ok(fs::write(out.join("guest"), program)?)
 }
 
 fn manifest(guest: &str, protocol: &str, fs_crate: &str) -> String {

@@ -4,21 +4,19 @@ use std::fs::File;
 use std::io::{self, PipeReader, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::path::Path;
-use std::sync::OnceLock;
 
 use rustix::fs::MemfdFlags;
 use rustix::thread::CapabilitySet;
 use sandbox_fs::ReadOnlyDirs;
 
+use crate::guest_file::BUILT_IN;
 use crate::overlay::{self, ImageRoot, MOUNTED_AT, MountMode};
+use crate::probe;
 use crate::setup::child::PausedChild;
 use crate::setup::id_map::IdMap;
 use crate::setup::script::Script;
 use crate::setup::seccomp;
 use crate::setup::step::{Program, Step, c_string};
-
-/// The guest that is built in. A sandbox's own may be older, or for another CPU.
-pub static GUEST: OnceLock<&'static [u8]> = OnceLock::new();
 
 /// What a helper has as its root.
 pub enum HelperRoot<'a> {
@@ -40,7 +38,7 @@ impl ArchiveHelper {
         output: BorrowedFd<'_>,
     ) -> io::Result<Self> {
         let mut guest = File::from(rustix::fs::memfd_create("guest", MemfdFlags::CLOEXEC)?);
-        guest.write_all(GUEST.get().copied().unwrap_or_default())?;
+        guest.write_all(BUILT_IN.get().map(|guest| guest.program).unwrap_or_default())?;
         let (report, reporter) = io::pipe()?;
         let mut script = Script::new(false);
         script.then("leave the caller's session", Step::NewSession);
@@ -70,16 +68,18 @@ impl ArchiveHelper {
             | CapabilitySet::SETFCAP;
         script.then("drop capabilities", Step::KeepOnly(kept));
         script.then("forbid new privileges", Step::NoNewPrivileges);
-        for filter in seccomp::filters()? {
-            script.then("filter system calls", Step::Seccomp(filter));
-        }
+        script.then("filter system calls", Step::Seccomp(seccomp::filter()?));
         let arguments = ["guest", "archive", verb, path]
             .into_iter()
             .map(c_string)
             .collect::<io::Result<_>>()?;
         let program = Program { file: Some(guest.as_raw_fd()), arguments, variable: None };
         script.then("start the guest", Step::Exec(program));
-        PausedChild::spawn(&mut script, ids, false)?.run(&script).map(|()| Self(report))
+        let started = PausedChild::spawn(&mut script, ids, false).and_then(|it| it.run(&script));
+        if started.is_err() {
+            probe::try_namespaces().map_err(io::Error::other)?;
+        }
+        started.map(|()| Self(report))
     }
 
     /// Waits for its end. What it said of a failure is the error.

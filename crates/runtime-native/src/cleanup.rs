@@ -45,7 +45,7 @@ pub fn remove_unlisted(root: &Path, name: &str) -> Result<bool> {
 /// Ends all orphans, and deletes old leftovers and damaged directories.
 pub fn sweep(root: &Path) -> Result<()> {
     end_orphans(root)?;
-    for name in SandboxDir::names(root)?.into_iter().filter(|name| name != SWEPT) {
+    for name in sandbox_dir::names_in(root)?.into_iter().filter(|name| name != SWEPT) {
         let path = root.join(&name);
         let modified = fs::metadata(&path).and_then(|dir| dir.modified());
         let age = modified.ok().and_then(|time| time.elapsed().ok());

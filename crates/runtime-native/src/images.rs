@@ -28,6 +28,7 @@ use sandbox_fs::{size_of, unless_absent};
 
 use crate::native::{Native, blocking};
 use crate::overlay::{ImageRoot, MountMode, UPPER};
+use crate::probe;
 use crate::sandbox_dir::SandboxDir;
 use crate::sandbox_dir::TMP_ON_DISK;
 use crate::saved_layers;
@@ -74,6 +75,7 @@ impl Images for Native {
 
     /// Ignores the platform, which the puller has already, since it is part of a stored name.
     async fn pull(&self, name: &str, _: Option<&Platform>, progress: OnProgress) -> Result<()> {
+        blocking(probe::try_namespaces).await?;
         self.puller.pull(name, progress).await.map(drop)
     }
 

@@ -6,9 +6,10 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use sandbox_domain::{Error, ErrorKind, Result};
-use sandbox_fs::{Durability, unless_absent, write_atomic};
+use sandbox_fs::unless_absent;
 use serde::{Deserialize, Serialize};
 
 use crate::errors::failed;
@@ -26,9 +27,12 @@ pub struct InitProcess {
     cgroups: Vec<PathBuf>,
 }
 
+pub fn boot_id() -> io::Result<String> {
+    Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().into())
+}
+
 fn scope() -> io::Result<String> {
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
-    Ok(format!("{} {}", boot.trim(), fs::read_link("/proc/self/ns/pid")?.display()))
+    Ok(format!("{} {}", boot_id()?, fs::read_link("/proc/self/ns/pid")?.display()))
 }
 
 /// A file's content, or `None` if there is no such file or process. Any other error may pass, and proves nothing.
@@ -63,8 +67,15 @@ impl InitProcess {
             .and_then(|json| serde_json::from_slice(&json).ok()))
     }
 
+    /// Replaces the file in one step. The caller holds the sandbox's lock.
     pub fn save(&self, dir: &Path) -> io::Result<()> {
-        write_atomic(&dir.join("process.json"), &serde_json::to_vec(self)?, Durability::Unsynced)
+        let (new, path) = (dir.join("process.new"), dir.join("process.json"));
+        fs::write(&new, serde_json::to_vec(self)?)?;
+        // ext4 writes a file out at once if it is renamed over another. This one means nothing after a power cut.
+        match renameat_with(CWD, &new, CWD, &path, RenameFlags::EXCHANGE) {
+            Ok(()) => fs::remove_file(new),
+            Err(_) => fs::rename(new, path),
+        }
     }
 
     pub fn pid(&self) -> Option<Pid> {

@@ -25,7 +25,7 @@ use crate::setup::id_map::IdMap;
 use crate::setup::script::{Access, DetachedMount, Script};
 use crate::setup::seccomp;
 use crate::setup::step::{Program, Step, c_string};
-use crate::{host_files, installed_etc};
+use crate::{host_files, installed_etc, unpacked};
 
 /// What one start of a sandbox is set up from.
 pub struct Jail<'a> {
@@ -126,6 +126,13 @@ impl Jail<'_> {
             };
             planned.push(Some(script.clone_tree(path, access)?));
         }
+        // It hides the host's directory there, so it comes last.
+        if let Some(overlay) = unpacked::mount_for(self.dir)? {
+            script.attach_on_host(overlay, MOUNTED_AT)?;
+            for (mount, tree) in mounts.iter().zip(&mut planned).filter(|it| it.0.is_overlay()) {
+                *tree = Some(script.clone_attached(&format!("{MOUNTED_AT}{}", mount.target))?);
+            }
+        }
 
         // From here on, a sandbox that root started has none of root's rights on the host.
         script.become_user(ids);
@@ -218,9 +225,7 @@ impl Jail<'_> {
             }
         }
         // The filter also forbids the new user namespace that would bring capabilities back.
-        for filter in seccomp::filters()? {
-            script.then("filter system calls", Step::Seccomp(filter));
-        }
+        script.then("filter system calls", Step::Seccomp(seccomp::filter()?));
         // This comes after the filters, which take a capability where new privileges are not forbidden.
         let names = description.privileges.iter().map(|privilege| privilege.name());
         let kept = names.filter_map(CapabilitySet::from_name).collect();
@@ -358,7 +363,6 @@ mod tests {
             ..,
             Step::ResetInherited(_),
             Step::NoNewPrivileges,
-            Step::Seccomp(_),
             Step::Seccomp(_),
             Step::Seccomp(_),
             Step::KeepOnly(kept),

@@ -8,6 +8,7 @@ mod archive_helper;
 mod builder;
 mod cleanup;
 mod errors;
+mod guest_file;
 mod host_files;
 mod images;
 mod init_process;
@@ -22,14 +23,16 @@ mod sandbox_dir;
 mod saved_layers;
 mod setup;
 mod start;
+mod unpacked;
 mod unpacker;
 mod volumes;
 
 use async_trait::async_trait;
-use sandbox_domain::mounts::mount::MountSource;
+use sandbox_domain::mounts::mount::{Mount, MountSource};
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{
-    Builder, Engine, GuestFiles, Images, Networks, Processes, Roots, StartOptions, Stream, Volumes,
+    Builder, Engine, GuestFiles, Images, Networks, Overlays, Processes, Roots, StartOptions,
+    Stream, Volumes,
 };
 use sandbox_domain::runtime::capabilities::{
     Capabilities, Enforcement, EngineAddress, RuntimeTraits,
@@ -45,11 +48,11 @@ pub use sandbox_images::StoredImage;
 use tokio_util::compat::TokioAsyncReadCompatExt;
 
 use crate::errors::{failed, gone};
+pub use crate::guest_file::BuiltInGuest;
 use crate::init_process::InitProcess;
 use crate::limits::limiter::Limiter;
 pub use crate::native::Native;
 use crate::native::blocking;
-use crate::sandbox_dir::SandboxDir;
 use crate::sandbox_dir::name_in;
 use crate::setup::id_map::IdMap;
 
@@ -107,7 +110,8 @@ impl Engine for Native {
 
     async fn list(&self, labels: &Labels) -> Result<Vec<Instance>> {
         let mut instances = Vec::new();
-        for name in SandboxDir::names(&self.root)?.iter().filter(|name| !name.starts_with('.')) {
+        for name in sandbox_dir::names_in(&self.root)?.iter().filter(|name| !name.starts_with('.'))
+        {
             match self.instance_named(name, labels) {
                 Ok(Some(instance)) => instances.push(instance),
                 Ok(None) => {}
@@ -179,6 +183,7 @@ impl Engine for Native {
 
     async fn remove(&self, id: &str, force: bool) -> Result<bool> {
         let Some(dir) = self.find(id)? else { return Ok(true) };
+        let root = self.root.clone();
         blocking(move || {
             let Some(_lock) = dir.lock()? else { return Ok(true) };
             if !force && dir.state()? == State::Running {
@@ -186,6 +191,9 @@ impl Engine for Native {
             }
             dir.end(false)?;
             dir.delete()?;
+            if dir.description.mounts.iter().any(Mount::is_overlay) {
+                unpacked::collect(&root);
+            }
             if let Some(root) = dir.description.root {
                 unpacker::store_at(root.store).delete_lease(&dir.description.id);
             }
@@ -217,6 +225,10 @@ impl Engine for Native {
     fn processes(&self) -> Option<&dyn Processes> {
         Some(self)
     }
+
+    fn overlays(&self) -> Option<&dyn Overlays> {
+        Some(self)
+    }
 }
 
 #[async_trait]
@@ -228,7 +240,12 @@ impl Processes for Native {
 
     async fn sweep(&self) -> Result<()> {
         let (root, store) = (self.root.clone(), self.puller.store.clone());
-        blocking(move || cleanup::sweep(&root).and_then(|()| store.collect())).await
+        blocking(move || {
+            cleanup::sweep(&root)?;
+            unpacked::collect(&root);
+            store.collect()
+        })
+        .await
     }
 
     async fn add_gate_interface(&self, id: &str) -> Result<()> {

@@ -10,8 +10,9 @@ use sandbox_domain::state::identity::Labels;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_images::Puller;
 
+use crate::guest_file::{BUILT_IN, BuiltInGuest};
 use crate::sandbox_dir::{SandboxDir, find_in};
-use crate::{archive_helper, probe, unpacker};
+use crate::{probe, unpacker};
 
 /// The native runtime. One directory for each sandbox, below `root`, and the store of images, are all its state.
 pub struct Native {
@@ -20,15 +21,15 @@ pub struct Native {
 }
 
 impl Native {
-    /// Keeps sandboxes in `root` and images in `images`, both closed to other users. `guest` is the one that is built in.
+    /// Keeps sandboxes in `root` and images in `images`, both closed to other users.
     pub fn new(
         root: PathBuf,
         images: PathBuf,
         platform: Option<Platform>,
         caller: Arc<Caller>,
-        guest: &'static [u8],
+        guest: BuiltInGuest,
     ) -> Self {
-        archive_helper::GUEST.get_or_init(|| guest);
+        BUILT_IN.get_or_init(|| guest);
         let store = unpacker::store_at(images);
         Self { root, puller: Puller { store, caller, platform, takes_names: false } }
     }

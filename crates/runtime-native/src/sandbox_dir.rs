@@ -5,6 +5,7 @@
 //!      process.json   its first process and its cgroups, since its last start
 //!      socket, log    made by the host, and out of the sandbox's sight
 //!      upper/, work/  its changes to its image, if it has one; only a jailed guest reads them
+//!      files/         its changes to an unpacked snapshot, if it has one; see `unpacked`
 //!      tmp/           its /tmp, if it has no image and no mount there; the host reads nothing below it
 //!      guest/         the sandbox's /.sandbox; the host reads only the guest there, which is read-only inside
 //! ```
@@ -28,11 +29,12 @@ use sandbox_domain::settings::Network;
 use sandbox_domain::state::identity::Labels;
 use sandbox_domain::state::record::trial_name;
 use sandbox_domain::state::versioned::newer;
-use sandbox_fs::{FileLock, LockMode, is_at, unless_absent, write_program};
+use sandbox_fs::{FileLock, LockMode, is_at, unless_absent};
 use serde::{Deserialize, Serialize};
 
 use crate::archive_helper;
 use crate::errors::failed;
+use crate::guest_file;
 use crate::init_process::{InitProcess, read_if_there};
 use crate::overlay::{ImageRoot, UPPER, WORK};
 use crate::setup::id_map::IdMap;
@@ -163,7 +165,7 @@ impl SandboxDir {
             }
             fs::write(draft.join(BOOT_FILE), &guest.boot)?;
             fs::set_permissions(draft.join(BOOT_FILE), Permissions::from_mode(0o644))?;
-            place_guest(root, &draft.join(GUEST), &guest.program)?;
+            guest_file::place(root, &draft.join(GUEST), &guest.program)?;
             if let Some(image) = &description.root {
                 image.ids().make_dir(&draft.join(UPPER))?;
                 image.ids().make_dir(&draft.join(WORK))?;
@@ -209,14 +211,6 @@ impl SandboxDir {
         Ok(DirState::Whole(Box::new(Self { path: path.into(), description, open })))
     }
 
-    /// Every name in `root`. One that starts with a dot is no sandbox's.
-    pub fn names(root: &Path) -> Result<Vec<String>> {
-        let name =
-            |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
-        let names = fs::read_dir(root).and_then(|entries| entries.map(name).collect());
-        Ok(unless_absent(names).map_err(|error| failed(root, error))?.unwrap_or_default())
-    }
-
     /// Puts starts, stops and removals in order, until the result is dropped. `None` if it was removed meanwhile.
     pub fn lock(&self) -> Result<Option<FileLock>> {
         let acquire = || {
@@ -228,13 +222,10 @@ impl SandboxDir {
 
     /// Makes `program` its guest, unless it is already. After a failure, as on a full disk, it keeps the one that it has.
     pub fn update_guest(&self, program: &[u8]) {
-        let path = self.path.join(GUEST);
-        if holds(&path, program).unwrap_or(false) {
-            return;
-        }
-        let id = &self.description.id;
-        match place_guest(self.path.parent().unwrap_or(&self.path), &path, program) {
-            Ok(()) => tracing::debug!(id, "updated the guest"),
+        let (id, root) = (&self.description.id, self.path.parent().unwrap_or(&self.path));
+        match guest_file::update(root, &self.path.join(GUEST), program) {
+            Ok(false) => {}
+            Ok(true) => tracing::debug!(id, "updated the guest"),
             Err(error) => tracing::info!(id, %error, "the sandbox keeps its old guest"),
         }
     }
@@ -318,6 +309,14 @@ impl SandboxDir {
     }
 }
 
+/// Every name in `dir`. Among the sandboxes, one that starts with a dot is no sandbox's.
+pub fn names_in(dir: &Path) -> Result<Vec<String>> {
+    let name =
+        |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
+    let names = fs::read_dir(dir).and_then(|entries| entries.map(name).collect());
+    Ok(unless_absent(names).map_err(|error| failed(dir, error))?.unwrap_or_default())
+}
+
 /// The directory of the volumes of the sandboxes in `root`.
 pub fn volumes_beside(root: &Path) -> PathBuf {
     root.with_file_name("volumes-1")
@@ -342,42 +341,6 @@ pub fn find_in(root: &Path, id: &str) -> Result<Option<SandboxDir>> {
     Ok(None)
 }
 
-/// Puts `program` at `path` in one step, and leaves the file that was there as it is, since other sandboxes may share that.
-///
-/// It links to another sandbox's guest if that is the same, so that many have it once, on disk and in memory. No sandbox can write to its own.
-fn place_guest(root: &Path, path: &Path, program: &[u8]) -> io::Result<()> {
-    let link = path.with_extension("new");
-    unless_absent(fs::remove_file(&link))?;
-    let others = fs::read_dir(root)?.flatten();
-    let whole = others.filter(|other| !other.file_name().as_encoded_bytes().starts_with(b"."));
-    for other in whole.take(2) {
-        if fs::hard_link(other.path().join(GUEST), &link).is_ok() {
-            // One that `write_program` still has locked cannot be run yet.
-            if FileLock::try_acquire(&link, LockMode::Shared)?.is_some() && holds(&link, program)? {
-                return fs::rename(&link, path);
-            }
-            fs::remove_file(&link)?;
-        }
-    }
-    write_program(path, program)
-}
-
-/// Whether a file is `program`. It is read in pieces, since fresh pages for all of it would cost more than the reading.
-fn holds(path: &Path, program: &[u8]) -> io::Result<bool> {
-    let (mut file, mut buffer) = (File::open(path)?, [0; 64 << 10]);
-    if file.metadata()?.len() != program.len() as u64 {
-        return Ok(false);
-    }
-    for expected in program.chunks(buffer.len()) {
-        let piece = &mut buffer[..expected.len()];
-        io::Read::read_exact(&mut file, piece)?;
-        if piece != expected {
-            return Ok(false);
-        }
-    }
-    Ok(true)
-}
-
 /// Ends the sandbox that has the directory `dir`, which may be damaged.
 pub fn end_process(dir: &Path, graceful: bool) -> Result<()> {
     let process = InitProcess::load(dir).map_err(|error| failed(dir, error))?;
@@ -390,27 +353,9 @@ pub fn delete(path: &Path) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::MetadataExt;
-
     use serde_json::Value;
 
     use super::*;
-
-    #[test]
-    fn a_guest_is_shared_only_with_a_sandbox_that_has_the_same() {
-        let root = tempfile::tempdir().unwrap();
-        let place = |name: &str, program: &[u8]| {
-            let path = root.path().join(name).join(GUEST);
-            fs::create_dir_all(path.parent().unwrap()).unwrap();
-            place_guest(root.path(), &path, program).unwrap();
-            assert_eq!(fs::read(&path).unwrap(), program);
-            path.metadata().unwrap().ino()
-        };
-        let first = place("first", b"old");
-        assert_eq!(place(".same", b"old"), first);
-        assert_ne!(place(".other", b"new"), first);
-        assert_eq!(fs::read(root.path().join("first").join(GUEST)).unwrap(), b"old");
-    }
 
     #[test]
     fn a_root_of_format_1_is_read_whole() {

@@ -87,6 +87,7 @@ fn no_scope(error: io::Error) -> Error {
 
 /// The outcome of a failed set-up: the sandbox is broken, unless the machine is at fault.
 fn broken(error: io::Error) -> Result<Started> {
+    crate::probe::try_namespaces()?;
     let reason = error.to_string();
     let message = format!("the sandbox did not start: {reason}");
     let error =

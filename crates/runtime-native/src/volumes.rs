@@ -57,7 +57,7 @@ impl Native {
 
     fn volumes_in_use(&self) -> Result<BTreeSet<String>> {
         let mut used = BTreeSet::new();
-        for name in SandboxDir::names(&self.root)? {
+        for name in crate::sandbox_dir::names_in(&self.root)? {
             let mounts = SandboxDir::open(&self.root.join(name))?
                 .into_iter()
                 .flat_map(|dir| dir.description.mounts);
@@ -111,7 +111,7 @@ impl Volumes for Native {
 
     async fn orphans(&self, wanted: &Labels) -> Result<Vec<OrphanedVolume>> {
         let dir = volumes_beside(&self.root);
-        let names = SandboxDir::names(&dir)?;
+        let names = crate::sandbox_dir::names_in(&dir)?;
         let used = if names.is_empty() { BTreeSet::new() } else { self.volumes_in_use()? };
         let orphan = |name: String| {
             let file = dir.join(&name).join(LABELS);

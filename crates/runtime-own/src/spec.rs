@@ -249,7 +249,9 @@ fn translate(mount: &mount::Mount) -> Result<StoredMount> {
         mount::MountSource::DurableDirectory(path) | mount::MountSource::Host { path, .. } => {
             StoredSource::Host(path.clone())
         }
-        mount::MountSource::Volume(_) | mount::MountSource::DurableVolume { .. } => {
+        mount::MountSource::Volume(_)
+        | mount::MountSource::DurableVolume { .. }
+        | mount::MountSource::Overlay { .. } => {
             let message = format!("a program's own runtime has no volume for {}", mount.target);
             return Err(Error::unsupported(message, "mount a directory of the host's"));
         }

@@ -193,8 +193,10 @@ impl Task {
         select::engine_for_new(&self.0, &self.0.choices.given, None).await
     }
 
+    /// Reaches a runtime as if it were one of several to choose from, so that it proves that it works.
     pub async fn reach(&self, runtime: Runtime) -> Result<Arc<dyn Engine>> {
-        select::reach(&self.0, runtime, &self.0.choices.given, None).await
+        let settings = Given { runtime: None, ..self.0.choices.given.clone() };
+        select::reach(&self.0, runtime, &settings, None).await
     }
 
     /// Opens a stream to a running sandbox, for its gate. It never creates or wakes one.

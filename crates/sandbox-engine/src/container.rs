@@ -129,6 +129,10 @@ pub fn engine_mount(mount: &Mount, dialect: Dialect) -> Result<EngineMount> {
         MountSource::Mask => {
             Ok(EngineMount::Tmpfs { options: format!("ro,noexec,nosuid,size=4k{empty}") })
         }
+        MountSource::Overlay { .. } => Err(Error::unsupported(
+            format!("an engine cannot mount an overlay at {}", mount.target),
+            "use the native runtime",
+        )),
         MountSource::DurableDirectory(path) => bind(path, selinux_is_on().then_some("z")),
         MountSource::Host { path, relabel } => {
             bind(path, relabel.map(|relabel| if relabel == Relabel::Shared { "z" } else { "Z" }))

@@ -33,8 +33,10 @@ static RUNTIMES: &[Registration] = &[
     Registration {
         traits: runtime_native::TRAITS,
         reach: |adapters, settings, endpoint| {
+            // A trial launch is for choosing among runtimes. A real one that fails makes it afterwards.
+            let is_chosen = endpoint.is_some() || settings.runtime == Some(Runtime::Native);
             into_engine_future(
-                native(&adapters.state_dir, &adapters.caller, settings).reach(endpoint.is_none()),
+                native(&adapters.state_dir, &adapters.caller, settings).reach(!is_chosen),
             )
         },
         is_present: |adapters, _| adapters.state_dir.join("native").exists(),
@@ -128,7 +130,9 @@ pub fn native(
     let images = settings.image_dir.clone().unwrap_or_else(|| state_dir.join("images-1"));
     let platform = settings.platform.clone();
     let dir = state_dir.join("native");
-    runtime_native::Native::new(dir, images, platform, caller.clone(), crate::host::GUEST)
+    let guest =
+        runtime_native::BuiltInGuest { program: crate::host::GUEST, id: env!("SANDBOX_GUEST_ID") };
+    runtime_native::Native::new(dir, images, platform, caller.clone(), guest)
 }
 
 /// The error for a runtime that this program does not have.

@@ -215,6 +215,7 @@ fn describe_mount(mount: &Mount) -> String {
         }
         MountSource::DurableVolume { .. } => "a volume of the task's".into(),
         MountSource::Volume(name) => format!("the volume {name}"),
+        MountSource::Overlay { .. } => "an overlay of a snapshot".into(),
         MountSource::Mask => "empty".into(),
     };
     format!("{}: {source}{}", mount.target, if mount.read_only { ", read-only" } else { "" })

@@ -44,6 +44,7 @@ mod notices;
 mod ports;
 mod power_cuts;
 mod private_engine;
+mod private_starts;
 mod pulls;
 mod registries;
 mod relay;
@@ -108,6 +109,7 @@ pub const ALL: &[&[crate::Case]] = &[
     ports::CASES,
     power_cuts::CASES,
     private_engine::CASES,
+    private_starts::CASES,
     pulls::CASES,
     registries::CASES,
     relay::CASES,

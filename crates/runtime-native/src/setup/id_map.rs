@@ -45,9 +45,7 @@ impl IdMap {
             };
         }
         // Root in a container may itself have only a few ids.
-        let has_all =
-            fs::read_to_string("/proc/self/uid_map").is_ok_and(|map| map.contains("4294967295"));
-        let (first, count) = if has_all { (UNUSED, ROOTS_RANGE) } else { (NOBODY, 1) };
+        let (first, count) = if has_all_ids() { (UNUSED, ROOTS_RANGE) } else { (NOBODY, 1) };
         Self {
             inside: (0, 0),
             outside: (first, first),
@@ -123,6 +121,14 @@ impl IdMap {
         let ranges = ranges.into_iter().filter(|(_, _, count)| *count > 0);
         ranges.map(|(id, offset, count)| format!("{id} {} {count}\n", outside + offset)).collect()
     }
+}
+
+/// Whether this process's user namespace is the machine's own.
+pub fn has_all_ids() -> bool {
+    static HAS_ALL: OnceLock<bool> = OnceLock::new();
+    let read = || fs::read_to_string("/proc/self/uid_map").map(|map| map.contains("4294967295"));
+    // A failure to read may pass, and is not remembered.
+    HAS_ALL.get().copied().unwrap_or_else(|| read().is_ok_and(|has| *HAS_ALL.get_or_init(|| has)))
 }
 
 fn system_program(program: &str) -> Option<PathBuf> {

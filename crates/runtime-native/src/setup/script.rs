@@ -11,6 +11,9 @@ use rustix::mount::{MountAttrFlags, MountFlags};
 use super::id_map::IdMap;
 use super::step::{Step, c_string, clone_tree};
 
+const SEALED: MountAttrFlags =
+    MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
+
 /// What the sandbox may do with a path of the host's.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
@@ -78,13 +81,12 @@ impl Script {
             slot: self.trees.len(),
             is_dir: path.metadata().map_err(named)?.is_dir(),
         };
-        let sealed = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
         let attributes = match access {
             Access::System | Access::ReadOnly | Access::OursReadOnly => {
-                sealed | MountAttrFlags::MOUNT_ATTR_RDONLY
+                SEALED | MountAttrFlags::MOUNT_ATTR_RDONLY
             }
             Access::Device => MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_RDONLY,
-            Access::Writable | Access::Ours => sealed,
+            Access::Writable | Access::Ours => SEALED,
         };
         let users = matches!(access, Access::ReadOnly | Access::Writable);
         // It had no link in it when it was planned, and a command may have put one there since.
@@ -101,6 +103,25 @@ impl Script {
             self.then(format!("open the mounts at {}", path.display()), step);
         }
         Ok(tree)
+    }
+
+    /// Adds a step that attaches a mount of the caller's at a path of the host's, in the new process's view alone.
+    pub fn attach_on_host(&mut self, mount: OwnedFd, path: &str) -> io::Result<()> {
+        let step = Step::Attach { slot: self.trees.len(), target: c_string(path)? };
+        self.trees.push(mount.as_raw_fd());
+        self.reserved_fds.push(mount);
+        self.then(format!("mount {path} for a moment"), step);
+        Ok(())
+    }
+
+    /// As [`clone_tree`](Self::clone_tree), for a writable directory in what an earlier step has attached.
+    pub fn clone_attached(&mut self, path: &str) -> io::Result<DetachedMount> {
+        let (source, slot) = (c_string(path)?, self.trees.len());
+        self.trees.push(-1);
+        let resolve = ResolveFlags::NO_SYMLINKS;
+        let step = Step::CloneTree { source, slot, attributes: SEALED, resolve };
+        self.then(format!("open the mounts at {path}"), step);
+        Ok(DetachedMount { slot, is_dir: true })
     }
 
     /// Adds a step that opens `dir`, and gives the descriptor that it will have. The sandbox's user could not open it later.

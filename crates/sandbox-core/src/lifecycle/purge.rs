@@ -50,7 +50,7 @@ async fn purge(context: &Context) -> Result<bool> {
     if let Err(error) = context.snapshots.delete_catalogue(&store::dir(context)) {
         tracing::debug!(%error, "the catalogue goes with its directory");
     }
-    store::discard_images(context, snapshots.in_use().cloned().collect()).await;
+    store::discard_from_engines(context, snapshots.in_use().cloned().collect()).await;
     delete_dir(context, &dir, &made_with.given).await?;
     records::save_tombstone(context, &lock, None).await?;
     let had_history = delete_history(context).await?;

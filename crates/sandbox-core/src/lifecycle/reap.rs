@@ -65,6 +65,9 @@ pub async fn reap(context: &Context, policy: &ReapPolicy, dry_run: bool) -> Reap
         if !dry_run && let Err(error) = services::sweep_networks(context, &*engine).await {
             reaped.failures.push(error);
         }
+        if !dry_run && let Err(error) = gc::release_unpacked(context, &*engine).await {
+            reaped.failures.push(error);
+        }
         reap_volumes(context, &*engine, policy, dry_run, &mut reaped).await;
         if let Err(error) = gc::release_images(context, &*engine, dry_run, &mut reaped.images).await
         {

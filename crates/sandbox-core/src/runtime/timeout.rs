@@ -11,7 +11,7 @@ use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{
     Addresses, Builder, Collections, Engine, GuestFiles, ImageCopy, Images, Member, Networks,
-    OnProgress, Processes, Records, Roots, StartOptions, Stream, Volumes,
+    OnProgress, Overlays, Processes, Records, Roots, StartOptions, Stream, Volumes,
 };
 use sandbox_domain::runtime::capabilities::{
     Capabilities, EngineAddress, ImageFacts, RawFlags, RuntimeTraits,
@@ -177,6 +177,10 @@ impl Engine for TimedEngine {
     /// Not timed, since these calls wait on no daemon and have deadlines of their own.
     fn processes(&self) -> Option<&dyn Processes> {
         self.0.processes()
+    }
+
+    fn overlays(&self) -> Option<&dyn Overlays> {
+        self.0.overlays()
     }
 }
 

@@ -94,3 +94,21 @@ pub async fn release_images(
     }
     Ok(())
 }
+
+/// Deletes the unpacked copies on `engine` of snapshots that no task has.
+pub async fn release_unpacked(context: &Context, engine: &dyn Engine) -> Result<()> {
+    let Some(overlays) = engine.overlays() else { return Ok(()) };
+    // They are listed first, since a snapshot is in its catalogue before it is unpacked.
+    let mut unused = overlays.unpacked()?;
+    for task in context.host.task_dirs() {
+        if unused.is_empty() {
+            break;
+        }
+        let catalogue = store::catalogue_in(context, &store_of(context.host.state_dir(), &task))?;
+        unused.retain(|id| catalogue.in_use().all(|saved| saved.id != *id));
+    }
+    for id in unused {
+        overlays.discard(&id).await?;
+    }
+    Ok(())
+}

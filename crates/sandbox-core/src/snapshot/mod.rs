@@ -10,3 +10,4 @@ pub mod results;
 pub mod root;
 pub mod save;
 pub mod store;
+mod unpack;

@@ -106,7 +106,7 @@ async fn restore_snapshot(
         store: store.clone(),
         saved: snapshot.clone(),
         root_from: None,
-        overlay: None,
+        dir_from: None,
         event,
         undo,
         choices: replaced.metadata.choices.clone(),

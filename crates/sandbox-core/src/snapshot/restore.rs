@@ -13,6 +13,7 @@ use sandbox_domain::ports::{Access, Deferred, Engine, WhichBaseline};
 use sandbox_domain::settings::Choices;
 use sandbox_domain::snapshot::catalogue::SavedSnapshot;
 use sandbox_domain::snapshot::origin::{OriginEvent, SnapshotOrigin, Undo};
+use sandbox_domain::snapshot::overlay::{Overlay, unpacked_dirs};
 use sandbox_domain::snapshot::restore;
 use sandbox_domain::state::identity::Name;
 use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox};
@@ -42,7 +43,7 @@ pub struct Restore {
     /// The id of another snapshot, if the root in `saved` is that one's.
     pub root_from: Option<String>,
     /// A directory that comes from another snapshot than all the rest.
-    pub overlay: Option<(String, SavedSnapshot)>,
+    pub dir_from: Option<(String, SavedSnapshot)>,
     pub event: OriginEvent,
     pub undo: Undo,
     pub choices: Choices,
@@ -76,7 +77,7 @@ impl Restore {
             store,
             saved,
             root_from: None,
-            overlay: None,
+            dir_from: None,
             event: OriginEvent::Forked(context.identity.task.as_str().into()),
             undo: Undo::Saved,
             choices,
@@ -106,8 +107,7 @@ impl Restore {
 
     /// As `for_fork`, from the snapshot of this name.
     pub async fn for_fork_from(context: &Context, name: &Name) -> Result<Self> {
-        let source =
-            &context.on_task(context.call.from_task.as_ref().unwrap_or(&context.identity.task));
+        let source = &store::source_of(context);
         store::catalogue(source)?.named(name)?;
         let store = store::lock(source, Access::Read).await?;
         let saved = store.catalogue()?.named(name)?.clone();
@@ -116,7 +116,9 @@ impl Restore {
 
     /// Creates a private sandbox from the snapshot, with the snapshot's working copy.
     pub async fn run_private(&self, context: &Context) -> Result<(NewSandbox, Attachment)> {
-        let (created, mut attachment) = self.create(context, self.prepare(context).await?).await?;
+        let overlay = boxed(|| self.unpacked(context)).await;
+        let prepared = self.prepare(context, overlay).await?;
+        let (created, mut attachment) = self.create(context, prepared).await?;
         let store = self.store.baseline_of(&self.saved.id);
         let copy = || {
             // One of an earlier boot may be that of a workspace which was lost.
@@ -147,7 +149,7 @@ impl Restore {
         old: Option<&ManagedSandbox>,
         before_commit: &(dyn Fn() -> Result<()> + Sync),
     ) -> Result<(Attachment, Vec<Notice>)> {
-        let prepared = boxed(|| self.prepare(context)).await?;
+        let prepared = boxed(|| self.prepare(context, None)).await?;
         let has_begun = AtomicBool::new(false);
         let before_commit = || {
             has_begun.store(true, Relaxed);
@@ -182,16 +184,25 @@ impl Restore {
 
     /// The snapshot whose workspace the sandbox gets, and with that its baseline.
     fn source_of_workspace(&self) -> &SavedSnapshot {
-        self.overlay
+        self.dir_from
             .as_ref()
             .filter(|(dir, _)| dir == WORKSPACE)
             .map_or(&self.saved, |(_, saved)| saved)
     }
 
-    async fn prepare(&self, context: &Context) -> Result<Prepared> {
+    pub(super) async fn prepare(
+        &self,
+        context: &Context,
+        overlay: Option<Overlay>,
+    ) -> Result<Prepared> {
         let Restore { saved, event, choices, predecessor, engine, .. } = self;
-        let origin =
-            SnapshotOrigin { event: event.clone(), root: saved.root.clone(), undo: self.undo };
+        let origin = SnapshotOrigin {
+            event: event.clone(),
+            root: saved.root.clone(),
+            undo: self.undo,
+            snapshot: context.call.private.then(|| saved.id.clone()),
+            overlay,
+        };
         let (engine, choices) =
             (engine.clone(), restore::settings_for(self.source_of_workspace(), choices));
         let prepared =
@@ -199,7 +210,7 @@ impl Restore {
         restore::check_plan(saved, &prepared.plan).map(|()| prepared)
     }
 
-    async fn create(
+    pub(super) async fn create(
         &self,
         context: &Context,
         prepared: Prepared,
@@ -251,7 +262,8 @@ impl Restore {
     async fn stage(&self, context: &Context, attachment: &Attachment) -> Result<StagedFiles> {
         let (store, saved) = (self.store.clone(), self.saved.clone());
         let mut mounted = restore::mounted_trees(&saved, &attachment.record.metadata);
-        mounted.extend(self.overlay.iter().map(|(dir, _)| dir.clone()));
+        mounted.extend(self.dir_from.iter().map(|(dir, _)| dir.clone()));
+        mounted.extend_from_slice(unpacked_dirs(&attachment.record.metadata));
         let runner =
             BlockingRunner::new(context, &attachment.link, "putting back the snapshot's files");
         if saved.root.is_some() {
@@ -259,10 +271,10 @@ impl Restore {
             let id = self.root_from.as_ref().unwrap_or(&saved.id).clone();
             runner.run(move |guest| store.restore_root_attributes(&id, guest)).await?;
         }
-        let overlay = self.overlay.clone();
+        let dir_from = self.dir_from.clone();
         let stage = move |guest: &_| {
             let mut staged = vec![store.stage(&saved.id, &saved.trees, &mounted, guest)?];
-            if let Some((dir, other)) = overlay {
+            if let Some((dir, other)) = dir_from {
                 let rest = other.trees.iter().filter(|tree| **tree != dir).cloned();
                 let skipped: Vec<_> = rest.chain([SHELL_STATE.into()]).collect();
                 staged.push(store.stage(&other.id, &other.trees, &skipped, guest)?);

@@ -151,7 +151,7 @@ impl<'a> SnapshotSession<'a> {
             predecessor: metadata.clone(),
             engine: self.engine.clone(),
             root_from: None,
-            overlay: None,
+            dir_from: None,
             saved,
             event,
             undo,
@@ -172,8 +172,8 @@ impl<'a> SnapshotSession<'a> {
             Successor::Whole(restore) => (*restore, Some(save().await?)),
             Successor::OneDir(restore, dir) => {
                 let present = save().await?;
-                let overlay = Some((dir, restore.saved.clone()));
-                (Restore { saved: present.clone(), overlay, ..*restore }, Some(present))
+                let dir_from = Some((dir, restore.saved.clone()));
+                (Restore { saved: present.clone(), dir_from, ..*restore }, Some(present))
             }
             Successor::Itself => {
                 let present = save().await?;
@@ -220,7 +220,7 @@ impl<'a> SnapshotSession<'a> {
         }
         // The files of a restore from the present are those of a sandbox that may have lied about them.
         let is_of_the_present =
-            restore.overlay.is_some() || restore.event == OriginEvent::Remounted;
+            restore.dir_from.is_some() || restore.event == OriginEvent::Remounted;
         catalogue.finish(&restore.saved.id, restore.undo);
         catalogue.base.take_if(|_| is_of_the_present);
         self.store.publish(&catalogue)?;

@@ -27,6 +27,11 @@ pub fn dir(context: &Context) -> PathBuf {
     store_of(context.host.state_dir(), &context.identity.name())
 }
 
+/// The caller's context for the task whose snapshot it starts from.
+pub fn source_of(context: &Context) -> Context {
+    context.on_task(context.call.from_task.as_ref().unwrap_or(&context.identity.task))
+}
+
 /// The task's list of snapshots, read without a lock.
 pub fn catalogue(context: &Context) -> Result<Catalogue> {
     catalogue_in(context, &dir(context))
@@ -72,7 +77,7 @@ pub async fn sweep(
 ) {
     let Ok(catalogue) = store.catalogue() else { return };
     let is_dropped = |saved: &SavedSnapshot| catalogue.in_use().all(|held| held.id != saved.id);
-    discard_images(context, candidates.into_iter().filter(is_dropped).collect()).await;
+    discard_from_engines(context, candidates.into_iter().filter(is_dropped).collect()).await;
     let store = store.clone();
     if let Err(error) = blocking(move || store.sweep()).await {
         tracing::debug!(%error, "the snapshots were not swept");
@@ -101,17 +106,28 @@ async fn images_on_engine_of(context: &Context, saved: &SavedSnapshot) -> Option
     engine.roots()?.saved(&context.identity.owner_selector()).await.ok()
 }
 
-/// Removes the images of these snapshots: the newest first, since it may be built on an older one.
-pub async fn discard_images(context: &Context, dropped: Vec<SavedSnapshot>) {
+/// Removes what the engines have of these snapshots: the newest first, since its image may be built on an older one.
+pub async fn discard_from_engines(context: &Context, dropped: Vec<SavedSnapshot>) {
     for saved in dropped.iter().rev() {
-        let Some(root) = &saved.root else { continue };
-        if let Ok(engine) = select::recorded_engine(context, &saved.record).await
-            && let Some(roots) = engine.roots()
-            && let Err(error) = roots.discard(&root.image).await
-        {
-            tracing::debug!(%error, "a snapshot's image is left to the reaper");
+        if let Err(error) = discard_from_engine(context, saved).await {
+            tracing::debug!(%error, "a snapshot's image or unpacked copy is left to the reaper");
         }
     }
+}
+
+async fn discard_from_engine(context: &Context, saved: &SavedSnapshot) -> Result<()> {
+    let runtime = Some(saved.record.metadata.runtime);
+    if saved.root.is_none() && !context.runtime_is(runtime, |traits| traits.has_no_daemon) {
+        return Ok(());
+    }
+    let engine = select::recorded_engine(context, &saved.record).await?;
+    if let (Some(root), Some(roots)) = (&saved.root, engine.roots()) {
+        roots.discard(&root.image).await?;
+    }
+    if let Some(overlays) = engine.overlays() {
+        overlays.discard(&saved.id).await?;
+    }
+    Ok(())
 }
 
 /// Removes an image of the owner's snapshots, unless a snapshot or a sandbox has it. True if it went, or would.

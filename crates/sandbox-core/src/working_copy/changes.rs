@@ -2,8 +2,10 @@
 
 use std::path::PathBuf;
 
+use sandbox_domain::mounts::directories::WORKSPACE;
 use sandbox_domain::ports::{Baseline, ChangeRequest, ChangeSet, CopySource, Goal};
 use sandbox_domain::repository::refs::RefName;
+use sandbox_domain::snapshot::overlay::unpacked_dirs;
 use sandbox_domain::working_copy::{Change, apply};
 use sandbox_domain::{Error, Notice, NoticeKind, Result};
 use sandbox_protocol::MAX_PAYLOAD;
@@ -186,7 +188,7 @@ impl Changes {
     /// The notice of what goes with a private sandbox, if that has a copy.
     #[doc(hidden)]
     pub async fn lost_at_close(&self) -> Option<Notice> {
-        if !self.sandbox.has_temporary_copy().await {
+        if !self.sandbox.has_temporary_copy().await || self.is_as_its_snapshot().await {
             return None;
         }
         let message = match self.unapplied_work().await {
@@ -198,6 +200,14 @@ impl Changes {
         let notice = Notice::new(NoticeKind::Discarded, message)
             .with_hint("{open} keeps its copy for {diff}");
         self.sandbox.context().call.word([notice]).pop()
+    }
+
+    /// Whether the workspace is known to be just as the snapshot that it started from, which keeps all of it.
+    async fn is_as_its_snapshot(&self) -> bool {
+        let attachment = self.sandbox.current().await;
+        let overlays = attachment.engine.as_ref().and_then(|engine| engine.overlays());
+        unpacked_dirs(&attachment.record.metadata).iter().any(|dir| dir == WORKSPACE)
+            && overlays.is_some_and(|it| it.is_untouched(&attachment.id, WORKSPACE) == Ok(true))
     }
 
     /// Refuses the options that do not go with a call that takes all changes.

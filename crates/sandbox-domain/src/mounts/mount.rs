@@ -16,6 +16,10 @@ pub enum MountSource {
         size: ByteSize,
         exec: bool,
     },
+    /// On disk, and gone with the sandbox. It starts as this directory of the unpacked snapshot with the id `lower`, or else empty.
+    Overlay {
+        lower: Option<String>,
+    },
     /// One of the task's durable directories, on the host.
     #[serde(rename = "durable_folder")]
     DurableDirectory(PathBuf),
@@ -63,12 +67,21 @@ impl Mount {
         matches!(self.source, MountSource::Scratch { .. })
     }
 
+    pub fn is_overlay(&self) -> bool {
+        matches!(self.source, MountSource::Overlay { .. })
+    }
+
+    /// Whether its files go with the sandbox, at the latest.
+    pub fn is_temporary(&self) -> bool {
+        self.is_scratch() || self.is_overlay()
+    }
+
     pub fn is_durable(&self) -> bool {
         matches!(self.source, MountSource::DurableDirectory(_) | MountSource::DurableVolume { .. })
     }
 
     /// Whether we made it, and so may change its owner and mode.
     pub fn is_ours(&self) -> bool {
-        self.is_scratch() || self.is_durable()
+        self.is_temporary() || self.is_durable()
     }
 }

@@ -302,10 +302,11 @@ pub fn plan(
             read_only_root: inputs.raw_flags.read_only_root,
             is_tmp_size_explicit: inputs.choices.is_explicit("tmp_size"),
             root_has_homes: saved_root.is_some_and(|root| root.has_homes),
+            overlay: inputs.origin.and_then(|origin| origin.overlay.as_ref()),
         }
         .arrange(&mut notices)?;
     let lasts =
-        |target: &&str| mounts.iter().any(|mount| mount.target == *target && !mount.is_scratch());
+        |target: &&str| mounts.iter().any(|mount| mount.target == *target && !mount.is_temporary());
     let persistent_dirs: Vec<String> =
         [WORKSPACE, HOME].into_iter().filter(lasts).map(String::from).collect();
     let on_root = [WORKSPACE, HOME].into_iter().filter(|target| {
@@ -316,6 +317,11 @@ pub fn plan(
             && host.paths.get(&bind.named).is_some_and(|trace| trace.kind().is_none())
     };
     let new_sources = binds.iter().filter(is_missing).map(|bind| bind.real.clone()).collect();
+
+    let mut origin = inputs.origin.cloned();
+    if let Some(overlay) = origin.as_mut().and_then(|origin| origin.overlay.as_mut()) {
+        overlay.dirs.retain(|dir| mounts.iter().any(|it| it.target == *dir && it.is_overlay()));
+    }
 
     let metadata = CreationMetadata {
         on_root: on_root.map(String::from).collect(),
@@ -334,7 +340,7 @@ pub fn plan(
         binds: Some(binds),
         repositories,
         programs: host.tools.links(settings.image.is_some()),
-        origin: inputs.origin.cloned(),
+        origin,
         image_id: Some(image.id.clone()).filter(|id| !id.is_empty()),
         defaults: defaults::worth_storing(&defaults, runtime.traits.runtime, inputs.private),
     };

@@ -23,6 +23,7 @@ use crate::runtime::instance::{Created, Diagnosis, HostMount, Instance, Orphaned
 use crate::runtime::rlimits::ResourceLimit;
 use crate::settings::{Given, Runtime};
 use crate::snapshot::origin::SavedRoot;
+use crate::snapshot::overlay::Unpacking;
 use crate::snapshot::root::RootStorage;
 use crate::state::identity::Labels;
 use crate::{Error, Result};
@@ -137,6 +138,10 @@ pub trait Engine: Send + Sync {
     }
 
     fn processes(&self) -> Option<&dyn Processes> {
+        None
+    }
+
+    fn overlays(&self) -> Option<&dyn Overlays> {
         None
     }
 }
@@ -259,6 +264,24 @@ pub trait Processes: Send + Sync {
 
     /// The resource limits of a running sandbox, each beside this process's.
     fn resource_limits(&self, id: &str) -> Vec<ResourceLimit>;
+}
+
+/// The part of an engine that keeps snapshots unpacked, for private sandboxes to have beneath an overlay. Each goes by its snapshot's id.
+#[async_trait]
+pub trait Overlays: Send + Sync {
+    async fn unpacking(&self, snapshot: &str) -> Result<Unpacking>;
+
+    /// Takes the overlay's directories from the stopped helper with this id, and keeps them as the unpacked snapshot.
+    async fn keep(&self, helper: &str, snapshot: &str) -> Result<()>;
+
+    /// Whether nothing has changed in `dir`, which is an overlay in the sandbox with this id.
+    fn is_untouched(&self, id: &str, dir: &str) -> Result<bool>;
+
+    /// The snapshots that are unpacked.
+    fn unpacked(&self) -> Result<Vec<String>>;
+
+    /// Deletes an unpacked snapshot, at once or with the last sandbox that has it.
+    async fn discard(&self, snapshot: &str) -> Result<()>;
 }
 
 /// Finds the engine of a runtime.

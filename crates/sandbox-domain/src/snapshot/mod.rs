@@ -3,5 +3,6 @@
 pub mod catalogue;
 pub mod contents;
 pub mod origin;
+pub mod overlay;
 pub mod restore;
 pub mod root;

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::overlay::Overlay;
 use crate::{Notice, NoticeKind};
 
 /// The name of the undo point: the snapshot that a rollback saves of what it replaces.
@@ -14,6 +15,11 @@ pub struct SnapshotOrigin {
     pub root: Option<SavedRoot>,
     #[serde(default, skip_serializing_if = "Undo::is_saved")]
     pub undo: Undo,
+    /// The snapshot's id, if the sandbox is private.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overlay: Option<Overlay>,
 }
 
 /// Why a sandbox started from a snapshot.

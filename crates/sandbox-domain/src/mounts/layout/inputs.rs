@@ -10,6 +10,7 @@ use crate::mounts::host_paths::{PathKind, PathUse};
 use crate::plan::users::RunAs;
 use crate::runtime::capabilities::{Capabilities, ImageFacts};
 use crate::settings::Effective;
+use crate::snapshot::overlay::Overlay;
 use crate::state::record::CreationMetadata;
 use crate::{Error, Result};
 
@@ -65,6 +66,7 @@ pub struct Layout<'a> {
     pub is_tmp_size_explicit: bool,
     /// The root comes from a snapshot, and `/home` is a part of it.
     pub root_has_homes: bool,
+    pub overlay: Option<&'a Overlay>,
 }
 
 impl Layout<'_> {

@@ -30,6 +30,12 @@ impl Layout<'_> {
                 table.try_add(self.durable(part, target));
             }
         }
+        if let Some(overlay) = self.overlay {
+            for target in &overlay.dirs {
+                let reason = "the snapshot's files, with the sandbox's changes over them";
+                table.try_add(MountEntry::new(target, overlay.source(), false, reason));
+            }
+        }
         let mut uncovered = Vec::new();
         for (target, size, exec, reason) in scratch::dirs(self.settings) {
             let is_the_images = match target {
