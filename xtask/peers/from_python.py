@@ -1,6 +1,6 @@
 """Times one contender of the benchmark's Python rows, and prints its durations as JSON.
 
-`from_python.py subprocess|exec`, `hermes docker|ours IMAGE`, or `inspect PROVIDER IMAGE`
+`from_python.py subprocess|exec`, `burst|hermes docker|ours IMAGE`, or `inspect PROVIDER IMAGE`
 """
 
 import asyncio
@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,21 @@ def local() -> list[float]:
 def ours() -> list[float]:
     with Sandbox.open() as box:
         return sample(200, lambda: box.exec("true").exit_code)
+
+
+def burst(runner: str, image: str) -> list[float]:
+    """Each of 100 threads makes a sandbox, runs a command in it, and removes it."""
+
+    def one(_: int) -> int:
+        if runner == "docker":
+            words = ["docker", "run", "--rm", "--init", image, "true"]
+            return subprocess.run(words, check=False).returncode
+        with Sandbox.private() as box:
+            return box.exec("true").exit_code
+
+    with ThreadPoolExecutor(100) as threads:
+        count = 2 if runner == "docker" else 7
+        return sample(count, lambda: max(threads.map(one, range(100))), warm_ups=0)
 
 
 def hermes(backend: str, image: str) -> list[float]:
@@ -112,6 +128,7 @@ def inspect(provider: str, image: str) -> list[float]:
 CONTENDERS: dict[str, Callable[..., list[float]]] = {
     "subprocess": local,
     "exec": ours,
+    "burst": burst,
     "hermes": hermes,
     "inspect": inspect,
 }

@@ -25,8 +25,7 @@ const USAGE: &str = "usage: cargo xtask TASK
   soak --snapshots ROUNDS         only the saves, rollbacks, forks and applies that are cut off
   compat [FILTER]                 open each release's sandboxes, and run the examples in the last one's docs
   fuzz [SECONDS]                  run each parser's fuzz target, by default for 300 s
-  bench [--quick|--python|--snapshots|--git|--network|--agent|--images|--tasks|--serve]
-                                  measure against the peers, and draw docs/latency.svg
+  bench [PART…]                   measure against the peers, and draw docs/latency.svg
   real-files                      count the Compose files and Dockerfiles of inspect_evals that we take
   install-check                   install with cargo and with pip, in each way, and try each
   release-check                   compat, a short soak and install-check, which are too slow for CI";
@@ -59,17 +58,8 @@ fn main() -> ExitCode {
         ["compat", filter] => compat::check(filter),
         ["fuzz"] => fuzz::run(300),
         ["fuzz", seconds] => seconds.parse().map_err(|_| USAGE.into()).and_then(fuzz::run),
-        ["bench"] => bench::run(false),
-        ["bench", "--python"] => bench::run_python(),
-        ["bench", "--git"] => bench::run_git(),
-        ["bench", "--snapshots"] => bench::run_snapshots(),
-        ["bench", "--network"] => bench::run_network(),
-        ["bench", "--agent"] => bench::run_agent(),
-        ["bench", "--images"] => bench::run_images(),
-        ["bench", "--serve"] => bench::run_serve(),
-        ["bench", "--tasks"] => bench::run_tasks(),
+        ["bench", ref parts @ ..] => bench::run(parts),
         ["real-files"] => real_files::check(),
-        ["bench", "--quick"] => bench::run(true),
         ["install-check"] => install::check(),
         ["release-check"] => {
             compat::check("").and_then(|()| soak::run(600)).and_then(|()| install::check())

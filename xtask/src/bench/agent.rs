@@ -3,35 +3,30 @@
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-use super::git::{Project, millis, ratio};
+use super::git::{Project, millis};
 use super::latency::interleave;
-use super::{Bench, IMAGE, Samples, Verdict};
+use super::{Bench, IMAGE, Row, Samples};
 use crate::Result;
 use crate::lab::{read, root};
 
 const STARTS: usize = 41;
 
-pub fn measure(bench: &Bench) -> Result<Vec<Verdict>> {
-    let mut verdicts = Vec::new();
+pub fn measure(bench: &Bench) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
     for (runtime, env) in [("native", &[][..]), ("Docker", &[("SANDBOX_IMAGE", IMAGE)])] {
         let project = Project::new(bench, 200, env)?;
-        verdicts.push(starting(&project, runtime)?);
-        verdicts.push(typing(&project, runtime)?);
-        verdicts.push(requesting(&project, runtime)?);
+        rows.push(starting(&project, runtime)?);
+        rows.push(typing(&project, runtime)?);
+        rows.push(requesting(&project, runtime)?);
     }
-    Ok(verdicts)
+    Ok(rows)
 }
 
 fn peer(name: &str) -> String {
     root().join("xtask/peers").join(name).display().to_string()
 }
 
-fn more(measure: &str, target: &'static str, limit: f64, [ours, peer]: [f64; 2]) -> Verdict {
-    let found = format!("{:.2} ms more ({ours:.2} against {peer:.2} ms)", ours - peer);
-    Verdict::new(measure, target, found, ours - peer <= limit)
-}
-
-fn starting(project: &Project, runtime: &str) -> Result<Verdict> {
+fn starting(project: &Project, runtime: &str) -> Result<Row> {
     let start = || project.sandbox(&["agent", "--", "true"]);
     read(&mut start())?;
     read(&mut project.program("sync", &[]))?;
@@ -40,23 +35,21 @@ fn starting(project: &Project, runtime: &str) -> Result<Verdict> {
         ours.0.push(millis(start())?);
         status.0.push(millis(project.program("git", &["status"]))?);
     }
-    let measure = format!("a later `agent -- true`, {runtime}, against `git status`");
-    let mut verdict = ratio(&measure, "at most 3 ×", 3.0, [ours.median(), status.median()]);
-    verdict.found += &format!("; the second start {:.1} ms", ours.0[0]);
-    Ok(verdict)
+    let what = format!("a later `agent -- true` in 20,000 files, {runtime}");
+    Ok(Row::times(what, "`git status`", [ours.median(), status.median()]))
 }
 
-fn typing(project: &Project, runtime: &str) -> Result<Verdict> {
+fn typing(project: &Project, runtime: &str) -> Result<Row> {
     let (typist, binary) = (peer("keystrokes.py"), project.0.binary.display().to_string());
     let rows = interleave(vec![
         ("host", project.program("python3", &[&typist])),
         ("agent", project.program("python3", &[&typist, &binary, "agent", "--"])),
     ])?;
-    let measure = format!("a keystroke's echo, {runtime}, against the host's");
-    Ok(more(&measure, "under 2 ms more", 2.0, [rows[1].1.median(), rows[0].1.median()]))
+    let what = format!("a keystroke's echo, {runtime}");
+    Ok(Row::times(what, "on the host", [rows[1].1.median(), rows[0].1.median()]))
 }
 
-fn requesting(project: &Project, runtime: &str) -> Result<Verdict> {
+fn requesting(project: &Project, runtime: &str) -> Result<Row> {
     let mut server = project.0.program("python3", &[&peer("https_requests.py"), "serve"]);
     let mut server = server.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
     let mut port = String::new();
@@ -82,7 +75,6 @@ fn requesting(project: &Project, runtime: &str) -> Result<Verdict> {
     drop(server.stdin.take());
     server.wait()?;
     let medians = rows.map(|rows| [rows[1].1.median(), rows[0].1.median()])?;
-    let measure =
-        format!("a request under `allow_requests`, {runtime}, against one to a secret's host");
-    Ok(more(&measure, "at most 1 ms more", 1.0, medians))
+    let what = format!("a request under `allow_requests`, {runtime}");
+    Ok(Row::times(what, "one to a secret's host", medians))
 }

@@ -1,21 +1,13 @@
 //! The README's chart.
 
-use super::latency::{
-    CLI, DOCKER_EXEC, HERMES, LIBRARY, LOCAL, Rows, SWEREX_EXECUTE, SWEREX_SHELL,
-};
+use super::latency::{CLI, LIBRARY, Timings};
 
 const LABELS: f64 = 200.0;
 const BARS: f64 = 420.0;
 
-pub fn draw(rows: &Rows) -> String {
-    let shown = |name: &&str| {
-        [LOCAL, LIBRARY, CLI, SWEREX_EXECUTE, DOCKER_EXEC, HERMES, SWEREX_SHELL].contains(name)
-    };
-    let mut bars: Vec<(&str, f64)> = rows
-        .iter()
-        .filter(|(name, _)| shown(name))
-        .map(|(name, samples)| (*name, samples.median()))
-        .collect();
+pub fn draw(timings: &Timings) -> String {
+    let mut bars: Vec<(&str, f64)> =
+        timings.iter().map(|(name, samples)| (*name, samples.median())).collect();
     bars.sort_by(|a, b| a.1.total_cmp(&b.1));
     let (longest, height) = (bars.last().map_or(1.0, |bar| bar.1), 56 + 28 * bars.len());
     let mut svg = format!(
@@ -28,7 +20,8 @@ pub fn draw(rows: &Rows) -> String {
             BARS * millis / longest,
             if [LIBRARY, CLI].contains(&name) { "#0969da" } else { "#8c959f" },
         );
-        let label = if name == LIBRARY { format!("sandbox {name}") } else { name.replace('`', "") };
+        let label =
+            if name == LIBRARY { "sandbox library, Docker".into() } else { name.replace('`', "") };
         svg += &format!(
             "<text x=\"{}\" y=\"{}\" text-anchor=\"end\">{label}</text>",
             LABELS - 8.0,

@@ -3,22 +3,23 @@
 use std::process::Stdio;
 use std::time::Duration;
 
-use super::{Bench, Samples, Verdict, stopwatch, timings};
+use super::{Bench, Row, Samples, large_home, stopwatch, timings};
 use crate::Result;
 use crate::fixture::Fixture;
 use crate::lab::read;
 
-pub fn measure(bench: &Bench) -> Result<Vec<Verdict>> {
+pub fn measure(bench: &Bench) -> Result<Vec<Row>> {
     let fixture = bench.on_docker("footprint")?;
     let guest = read(
         &mut fixture
             .program("docker", &["inspect", "-f", "{{.State.Pid}}", &fixture.id("default")?]),
     )?;
-    let mut verdicts = vec![ageing(bench, &fixture, &guest)?, idle(&guest)?, streaming(&fixture)?];
-    if !bench.quick {
-        verdicts.push(many_sandboxes(&fixture)?);
-    }
-    Ok(verdicts)
+    let mut rows = ageing(bench, &fixture, &guest)?;
+    rows.push(idle(&guest)?);
+    rows.extend(streaming(&fixture)?);
+    rows.extend(many_sandboxes(&fixture)?);
+    rows.extend(large_home::measure(bench)?);
+    Ok(rows)
 }
 
 /// A number from /proc/PID/status.
@@ -31,7 +32,7 @@ pub fn status(pid: &str, field: &str) -> Result<u64> {
         .parse()?)
 }
 
-fn ageing(bench: &Bench, fixture: &Fixture, guest: &str) -> Result<Verdict> {
+fn ageing(bench: &Bench, fixture: &Fixture, guest: &str) -> Result<Vec<Row>> {
     let after = |count| -> Result<_> {
         let timed = stopwatch(&mut timings(fixture, count, 0, &[]))?;
         std::thread::sleep(Duration::from_millis(500));
@@ -51,41 +52,30 @@ fn ageing(bench: &Bench, fixture: &Fixture, guest: &str) -> Result<Verdict> {
             samples.0.extend(stopwatch(&mut timings(fixture, 20, 0, &[]))?.0.0);
         }
     }
-    let ratio = samples[0].median() / samples[1].median();
     let [(host_kib_before, host_fds_before), (host_kib, host_fds)]: [(u64, u64); 2] =
         serde_json::from_value(json["footprints"].clone())?;
     let found = format!(
-        "{ratio:.2} ×; guest {kib_before} → {kib} KiB and {fds_before} → {fds} descriptors; caller {host_kib_before} → {host_kib} KiB and {host_fds_before} → {host_fds}"
+        "guest {kib_before} → {kib} KiB and {fds_before} → {fds} descriptors; caller {host_kib_before} → {host_kib} KiB and {host_fds_before} → {host_fds}"
     );
-    // An allocator's own slack is no growth: a leak of 32 bytes a command would exceed it.
-    let steady = kib <= kib_before + 300
-        && host_kib <= host_kib_before + 300
-        && fds <= fds_before
-        && host_fds <= host_fds_before;
-    Ok(Verdict::new(
-        "the 10,000th command against the 100th",
-        "within 1.2 ×, no growth",
-        found,
-        ratio <= 1.2 && steady,
-    ))
+    let times = samples.map(|samples| samples.median());
+    Ok(vec![
+        Row::times("the 10,000th command", "the 100th", times),
+        Row::figure("growth from the one to the other", found),
+    ])
 }
 
-fn idle(guest: &str) -> Result<Verdict> {
+fn idle(guest: &str) -> Result<Row> {
     // The spare shells are started just after the last command.
     std::thread::sleep(Duration::from_secs(1));
     let before = status(guest, "voluntary_ctxt_switches:")?;
     std::thread::sleep(Duration::from_secs(10));
     let (wakes, kib) =
         (status(guest, "voluntary_ctxt_switches:")? - before, status(guest, "VmRSS:")?);
-    Ok(Verdict::new(
-        "idle guest",
-        "under 4 MiB, no polling",
-        format!("{:.1} MiB, {wakes} wake-ups in 10 s", kib as f64 / 1024.0),
-        kib < 4096 && wakes == 0,
-    ))
+    let found = format!("{:.1} MiB, {wakes} wake-ups in 10 s", kib as f64 / 1024.0);
+    Ok(Row::figure("an idle guest", found))
 }
 
-fn streaming(fixture: &Fixture) -> Result<Verdict> {
+fn streaming(fixture: &Fixture) -> Result<Vec<Row>> {
     let source = "head -c 1000000000 /dev/zero";
     let scripts = [
         format!("/usr/bin/time -f %M -o peak {} exec {source}", fixture.binary.display()),
@@ -106,19 +96,14 @@ fn streaming(fixture: &Fixture) -> Result<Verdict> {
             );
         }
     }
-    let [ours, docker] = samples.map(|samples| 1e6 / samples.median());
     let peak = std::fs::read_to_string(fixture.dir.join("peak"))?.trim().parse::<f64>()? / 1024.0;
-    let found =
-        format!("{:.2} × ({ours:.0} against {docker:.0} MB/s), {peak:.0} MiB", ours / docker);
-    Ok(Verdict::new(
-        "1 GB of output against `docker exec`",
-        "at least 1 ×, CLI under 32 MiB",
-        found,
-        ours >= docker && peak < 32.0,
-    ))
+    Ok(vec![
+        Row::times("1 GB of output, Docker", "`docker exec`", samples.map(|it| it.median())),
+        Row::figure("the CLI's peak memory for that", format!("{peak:.0} MiB")),
+    ])
 }
 
-fn many_sandboxes(fixture: &Fixture) -> Result<Verdict> {
+fn many_sandboxes(fixture: &Fixture) -> Result<Vec<Row>> {
     let grown_to = |tasks: std::ops::Range<usize>| -> Result<_> {
         for some in tasks.collect::<Vec<_>>().chunks(3) {
             let open = |task: &usize| {
@@ -159,18 +144,9 @@ fn many_sandboxes(fixture: &Fixture) -> Result<Verdict> {
     };
     let ten = grown_to(1..10)?;
     let hundred = grown_to(10..100)?;
-    let found = format!(
-        "{:.2} ×; `ls` {} and {} calls, `reap` {} and {}",
-        hundred.0 / ten.0,
-        hundred.1,
-        ten.1,
-        hundred.2,
-        ten.2
-    );
-    Ok(Verdict::new(
-        "100 sandboxes against 10",
-        "within 1.2 ×, same engine calls",
-        found,
-        hundred.0 / ten.0 <= 1.2 && (ten.1, ten.2) == (hundred.1, hundred.2),
-    ))
+    let calls = format!("{} and {}; among 10, {} and {}", hundred.1, hundred.2, ten.1, ten.2);
+    Ok(vec![
+        Row::times("a command among 100 sandboxes, Docker", "among 10", [hundred.0, ten.0]),
+        Row::figure("the engine calls of `ls` and `reap` there", calls),
+    ])
 }

@@ -1,11 +1,11 @@
 //! A copy and a mount of a repository with 20,000 files, of which one changes.
 
+use std::borrow::BorrowMut;
 use std::process::Command;
 use std::time::Instant;
 
-use super::{Bench, IMAGE, Samples, Verdict};
+use super::{Bench, IMAGE, Row, Samples};
 use crate::Result;
-use crate::compat::build_last_release;
 use crate::fixture::Fixture;
 use crate::lab::read;
 
@@ -19,7 +19,7 @@ pub struct Project(pub Fixture);
 impl Project {
     /// It has `dirs` directories, each with a hundred files of text.
     pub fn new(bench: &Bench, dirs: usize, env: &[(&str, &str)]) -> Result<Self> {
-        let project = Self(Fixture::new(&bench.lab, "git", &bench.binary, env)?);
+        let project = Self(bench.empty_fixture("git", env)?);
         for dir in 0..dirs {
             let path = project.0.dir.join(format!("project/{}/{dir}", dir % 20));
             std::fs::create_dir_all(&path)?;
@@ -52,9 +52,9 @@ impl Project {
     }
 }
 
-pub fn millis(mut command: Command) -> Result<f64> {
+pub fn millis(mut command: impl BorrowMut<Command>) -> Result<f64> {
     let started = Instant::now();
-    read(&mut command).map(|_| started.elapsed().as_secs_f64() * 1000.0)
+    read(command.borrow_mut()).map(|_| started.elapsed().as_secs_f64() * 1000.0)
 }
 
 /// What one repository measured: times in milliseconds, and the memory in MiB.
@@ -106,53 +106,34 @@ fn on_a_copy(bench: &Bench, dirs: usize, env: &[(&str, &str)]) -> Result<Figures
     Ok(figures)
 }
 
-/// The medians of `exec true` in a mounted repository, by today's binary and by the last release's.
+/// The medians of `exec true` in a mounted repository, and with no mount.
 fn in_a_mount(bench: &Bench, env: &[(&str, &str)]) -> Result<[f64; 2]> {
-    let (project, old) = (Project::new(bench, 200, env)?, build_last_release(&bench.lab)?);
+    let project = Project::new(bench, 200, env)?;
     let mut samples: [Samples; 2] = Default::default();
     for _ in 0..COMMANDS {
-        for ((binary, task), samples) in
-            [(&bench.binary, "new"), (&old, "old")].iter().zip(&mut samples)
-        {
-            let arguments = ["exec", "--task", task, "--network", "off", "--mount-cwd", "true"];
-            samples.0.push(millis(project.program(binary, &arguments))?);
-        }
+        samples[0].0.push(millis(project.sandbox(&["exec", "--mount-cwd", "true"]))?);
+        samples[1].0.push(millis(project.sandbox(&["exec", "--task", "plain", "true"]))?);
     }
     Ok(samples.map(|samples| samples.median()))
 }
 
-pub fn ratio(measure: &str, target: &'static str, limit: f64, [ours, peer]: [f64; 2]) -> Verdict {
-    let found = format!("{:.2} × ({ours:.1} against {peer:.1} ms)", ours / peer);
-    Verdict::new(measure, target, found, ours <= peer * limit)
-}
-
-pub fn measure(bench: &Bench) -> Result<Vec<Verdict>> {
-    let mut verdicts = Vec::new();
-    let mut native = None;
-    for (runtime, env) in [("native", &[][..]), ("Docker", &[("SANDBOX_IMAGE", IMAGE)])] {
-        let figures = on_a_copy(bench, 200, env)?;
+pub fn measure(bench: &Bench) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    let docker = [("SANDBOX_IMAGE", IMAGE)];
+    for (runtime, env, files) in
+        [("native", &[][..], 20), ("Docker", &docker, 20), ("native", &[], 200)]
+    {
+        let figures = on_a_copy(bench, 10 * files, env)?;
         let [diff, apply, sync, copy] = figures.ours();
+        let of = format!("of {files},000 files, {runtime}");
         for (what, time) in [("`diff`", diff), ("`apply`", apply), ("an idle `sync`", sync)] {
-            let measure = format!("{what}, {runtime}, against `git diff`");
-            verdicts.push(ratio(&measure, "at most 2 ×", 2.0, [time, figures.git_diff.median()]));
+            let times = [time, figures.git_diff.median()];
+            rows.push(Row::times(format!("{what} {of}"), "`git diff`", times));
         }
-        let measure = format!("a copy, {runtime}, against `cp -a`");
-        verdicts.push(ratio(&measure, "at most 1.5 ×", 1.5, [copy, figures.cp.median()]));
-        let measure = format!("a command in a mount, {runtime}, against the last release");
-        verdicts.push(ratio(&measure, "at most 1.1 ×", 1.1, in_a_mount(bench, env)?));
-        native.get_or_insert(figures);
+        rows.push(Row::times(format!("a copy {of}"), "`cp -a`", [copy, figures.cp.median()]));
+        rows.push(Row::figure("their peak memory", format!("{:.0} MiB", figures.memory)));
     }
-    let (small, large) = (native.unwrap_or_default(), on_a_copy(bench, 2000, &[])?);
-    let growth: Vec<_> =
-        large.ours().iter().zip(small.ours()).map(|(large, small)| large / small).collect();
-    let found: Vec<_> = growth.iter().map(|growth| format!("{growth:.1} ×")).collect();
-    let measure = "`diff`, `apply`, `sync` and a copy, native, with ten times the files";
-    let is_met = growth.iter().all(|growth| *growth <= 10.0);
-    let found =
-        format!("{}; `cp -a` {:.1} ×", found.join(", "), large.cp.median() / small.cp.median());
-    verdicts.push(Verdict::new(measure, "at most 10 ×", found, is_met));
-    let found =
-        format!("{:.0} MiB; {:.0} MiB with ten times the files", small.memory, large.memory);
-    verdicts.push(Verdict::new("their peak memory", "under 100 MiB", found, large.memory < 100.0));
-    Ok(verdicts)
+    let what = "`exec true` in a mounted repository, native";
+    rows.push(Row::times(what, "with no mount", in_a_mount(bench, &[])?));
+    Ok(rows)
 }

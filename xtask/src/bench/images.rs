@@ -1,10 +1,10 @@
-//! Images on the native runtime: a start beside other tools with no daemon, and 500 sandboxes at once.
+//! Images on the native runtime: a start beside other tools, unpacking, and 500 sandboxes at once.
 
 use std::process::Stdio;
 
-use super::latency::interleave;
-use super::python::compare;
-use super::{Bench, IMAGE, Verdict, timings};
+use super::git::millis;
+use super::latency::{DOCKER_RUN, compare, interleave};
+use super::{Bench, IMAGE, Row, Samples, timings};
 use crate::Result;
 use crate::fixture::{Fixture, processes_with};
 use crate::lab::read;
@@ -12,9 +12,10 @@ use crate::lab::read;
 const SANDBOXES: usize = 500;
 const AT_ONCE: usize = 20;
 
-pub fn measure(bench: &Bench) -> Result<Vec<Verdict>> {
+pub fn measure(bench: &Bench) -> Result<Vec<Row>> {
     let fixture =
         bench.fixture("images", &[("SANDBOX_RUNTIME", "native"), ("SANDBOX_IMAGE", IMAGE)])?;
+    let no_image = bench.empty_fixture("no-image", &[])?;
     let _podman = bench.lab.podman()?;
     let [sandbox, podman, tree] =
         [&bench.binary, &bench.lab.0.join("podman/podman"), &bench.lab.0.join("debian")]
@@ -35,28 +36,63 @@ pub fn measure(bench: &Bench) -> Result<Vec<Verdict>> {
     ];
     let rows = interleave(vec![
         (
-            "`sandbox run`, native with an image",
+            "`sandbox run true`, native with an image",
             timings(&fixture, 20, 0, &[&sandbox, "run", "true"]),
         ),
-        (
-            "`docker run --rm --init`",
-            timings(&fixture, 3, 0, &["docker", "run", "--rm", "--init", IMAGE, "true"]),
-        ),
+        (DOCKER_RUN, timings(&fixture, 3, 0, &["docker", "run", "--rm", "--init", IMAGE, "true"])),
         (
             "`podman run --rm`",
             timings(&fixture, 3, 0, &[&podman, "run", "--rm", "--network=none", IMAGE, "true"]),
         ),
-        ("bubblewrap, read-only and with no limits", timings(&fixture, 20, 0, &bubblewrap)),
+        ("bubblewrap running bash, with no limits", timings(&fixture, 20, 0, &bubblewrap)),
+        (
+            "`sandbox run true`, native with no image",
+            timings(&no_image, 20, 0, &[&sandbox, "run", "true"]),
+        ),
     ])?;
+    let mut rows = compare(&rows, &[(0, 1), (0, 2), (0, 3), (4, 3)]);
+    rows.extend(unpacking(bench, &fixture)?);
+    rows.push(many_sandboxes(&fixture)?);
+    Ok(rows)
+}
+
+/// Takes in an archive of the lab's Debian with Java and Node, whose one layer is compressed as a registry's is.
+fn unpacking(bench: &Bench, fixture: &Fixture) -> Result<Vec<Row>> {
+    let pack = r#"tar -C "$0" -c . | tee plain.tar | gzip -1 >layer.tar.gz
+        id=$(sha256sum plain.tar | cut -d' ' -f1); rm plain.tar
+        arch=$(dpkg --print-architecture)
+        echo '{"architecture":"'$arch'","os":"linux","config":{},"rootfs":{"type":"layers","diff_ids":["sha256:'$id'"]}}' >config.json
+        echo '[{"Config":"config.json","RepoTags":["bench-unpack:1"],"Layers":["layer.tar.gz"]}]' >manifest.json
+        tar -cf image.tar config.json manifest.json layer.tar.gz"#;
+    read(
+        &mut fixture.program("sh", &["-ec", pack, &bench.lab.0.join("clients").to_string_lossy()]),
+    )?;
+    let [mut ours, mut tar, mut docker]: [Samples; 3] = Default::default();
+    let timed = |command| read(&mut fixture.program("sync", &[])).and_then(|_| millis(command));
+    for round in 0..3 {
+        let (store, tree) = (
+            format!("store-{round}"),
+            format!("mkdir {round}; tar -C {round} -xzf layer.tar.gz; sync -f ."),
+        );
+        ours.0.push(timed(fixture.sandbox(&[
+            "image",
+            "pull",
+            "--image-dir",
+            &store,
+            "docker-archive:image.tar",
+        ]))?);
+        tar.0.push(timed(fixture.program("sh", &["-ec", &tree]))?);
+        docker.0.push(timed(fixture.program("docker", &["load", "-i", "image.tar"]))?);
+        read(&mut fixture.program("docker", &["rmi", "bench-unpack:1"]))?;
+    }
+    let what = "unpacking an image, native";
     Ok(vec![
-        compare(&rows, (0, 1), "12 × quicker", 1.0 / 12.0),
-        compare(&rows, (0, 2), "ahead of it", 1.0),
-        compare(&rows, (0, 3), "none", f64::INFINITY),
-        many_sandboxes(&fixture)?,
+        Row::times(what, "`tar -xzf` and `sync`", [ours.median(), tar.median()]),
+        Row::times(what, "`docker load`", [ours.median(), docker.median()]),
     ])
 }
 
-fn many_sandboxes(fixture: &Fixture) -> Result<Verdict> {
+fn many_sandboxes(fixture: &Fixture) -> Result<Row> {
     let started = std::time::Instant::now();
     let open = |task: usize| {
         fixture
@@ -87,10 +123,9 @@ fn many_sandboxes(fixture: &Fixture) -> Result<Verdict> {
     let inside = processes_with("mountinfo", "/guest /.sandbox ");
     let mib = inside.into_iter().filter_map(share).sum::<f64>() / 1024.0 / SANDBOXES as f64;
     read(&mut fixture.sandbox(&["rm", "--all", "--purge", "--yes"]))?;
-    Ok(Verdict::new(
-        "500 native sandboxes of one image, 20 opening at a time",
-        "all work, under 8 MiB each",
-        format!("{working} work, opened in {seconds:.0} s; {mib:.1} MiB each"),
-        working == SANDBOXES && mib < 8.0,
-    ))
+    if working < SANDBOXES {
+        return Err(format!("only {working} of {SANDBOXES} sandboxes worked").into());
+    }
+    let what = "500 idle native sandboxes of one image, opened 20 at a time";
+    Ok(Row::figure(what, format!("{seconds:.0} s, {mib:.1} MiB each")))
 }

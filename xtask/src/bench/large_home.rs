@@ -3,19 +3,19 @@
 use std::process::Command;
 
 use super::latency::interleave;
-use super::{Bench, Verdict, timings};
+use super::{Bench, Row, timings};
 use crate::Result;
 use crate::lab::read;
 
 const IMAGES: [&str; 2] = ["sandbox-lab/busybox", "sandbox-lab/huge"];
 
-pub fn measure(bench: &Bench) -> Result<Verdict> {
-    bench.lab.images(&["huge", "docker"])?;
-    let verdict = compare(bench);
-    read(Command::new("docker").args(["rmi", IMAGES[1]])).and(verdict)
+pub fn measure(bench: &Bench) -> Result<Vec<Row>> {
+    bench.lab.images(&["huge", "docker", "-H", &bench.docker_host])?;
+    let rows = compare(bench);
+    read(Command::new("docker").args(["-H", &bench.docker_host, "rmi", IMAGES[1]])).and(rows)
 }
 
-fn compare(bench: &Bench) -> Result<Verdict> {
+fn compare(bench: &Bench) -> Result<Vec<Row>> {
     let fixture = bench.fixture("homes", &[])?;
     let sandbox = &*bench.binary.to_string_lossy();
     let charged =
@@ -29,11 +29,9 @@ fn compare(bench: &Bench) -> Result<Verdict> {
     let start =
         |image| (image, timings(&fixture, 3, 0, &[sandbox, "run", "--image", image, "true"]));
     let rows = interleave(IMAGES.map(start).into())?;
-    let ratio = rows[1].1.median() / rows[0].1.median();
-    Ok(Verdict::new(
-        "`sandbox run` with 2 GiB under /root against an empty one",
-        "within 1.2 ×, no more memory",
-        format!("{ratio:.2} ×; {:.1} against {:.1} MiB", mib[1], mib[0]),
-        ratio <= 1.2 && mib[1] < mib[0] + 2.0,
-    ))
+    let what = "`sandbox run` with 2 GiB under /root, Docker";
+    Ok(vec![
+        Row::times(what, "with nothing there", [rows[1].1.median(), rows[0].1.median()]),
+        Row::figure("the memory of each", format!("{:.1} and {:.1} MiB", mib[1], mib[0])),
+    ])
 }

@@ -2,8 +2,9 @@
 
 use std::process::Command;
 
-use super::{Bench, IMAGE, Samples, Verdict, stopwatch, timings};
+use super::{Bench, IMAGE, Row, Samples, chart, stopwatch, timings};
 use crate::Result;
+use crate::fixture::Fixture;
 use crate::lab::{read, root};
 
 pub const PEERS: [&str; 2] = ["hermes-agent==0.19.0", "swe-rex==1.4.0"];
@@ -16,27 +17,19 @@ const FUNCTIONS: &str = r#"for n in $(seq 200); do
 done"#;
 
 pub const LOCAL: &str = "local bash";
-pub const LIBRARY: &str = "library, Docker";
-pub const CLI: &str = "`sandbox exec`, Docker";
-pub const DOCKER_EXEC: &str = "`docker exec`";
-pub const HERMES: &str = "Hermes Agent";
-pub const SWEREX_SHELL: &str = "SWE-ReX, shell";
-pub const SWEREX_EXECUTE: &str = "SWE-ReX, no shell state";
-const LOCAL_PAUSED: &str = "local bash, 10 ms apart";
-const LIBRARY_PAUSED: &str = "library, Docker, 10 ms apart";
-const EMPTY_STATE: &str = "library, native, 100 ms apart";
-const LARGE_STATE: &str = "the same with 100 KB of functions";
-const DOCKER_RUN: &str = "`docker run --rm --init`";
-const RUN: &str = "`sandbox run`, Docker";
-const RUN_NATIVE: &str = "`sandbox run`, native";
-const LIBRARY_KUBE: &str = "library, Kubernetes";
-const KUBECTL: &str = "`kubectl exec`";
+pub const LIBRARY: &str = "a command by the library, Docker";
+pub const CLI: &str = "`sandbox exec true`, Docker";
+const DOCKER_EXEC: &str = "`docker exec`";
+pub const DOCKER_RUN: &str = "`docker run --rm --init`";
+const BASH: [&str; 3] = ["bash", "-c", "true"];
 
-pub type Rows = Vec<(&'static str, Samples)>;
+/// Each contender's name and times.
+pub type Timings = Vec<(&'static str, Samples)>;
 
 /// Runs each stopwatch once in each round, and gathers its samples.
-pub fn interleave(mut contenders: Vec<(&'static str, Command)>) -> Result<Rows> {
-    let mut rows: Rows = contenders.iter().map(|(name, _)| (*name, Samples::default())).collect();
+pub fn interleave(mut contenders: Vec<(&'static str, Command)>) -> Result<Timings> {
+    let mut rows: Timings =
+        contenders.iter().map(|(name, _)| (*name, Samples::default())).collect();
     for _ in 0..ROUNDS {
         for ((_, command), (_, samples)) in contenders.iter_mut().zip(&mut rows) {
             samples.0.extend(stopwatch(command)?.0.0);
@@ -45,52 +38,77 @@ pub fn interleave(mut contenders: Vec<(&'static str, Command)>) -> Result<Rows> 
     Ok(rows)
 }
 
-pub fn measure(bench: &Bench) -> Result<(Rows, Vec<Verdict>)> {
+/// The rows that compare these pairs of contenders, ours first, by their medians.
+pub fn compare(timings: &Timings, pairs: &[(usize, usize)]) -> Vec<Row> {
+    let row = |&(ours, theirs): &(usize, usize)| {
+        let medians = [ours, theirs].map(|at| timings[at].1.median());
+        Row::times(timings[ours].0, timings[theirs].0, medians)
+    };
+    pairs.iter().map(row).collect()
+}
+
+fn docker_exec(docker: &Fixture) -> Result<Command> {
+    let id = docker.id("default")?;
+    Ok(timings(docker, 10, 0, &[&["docker", "exec", &id], &BASH[..]].concat()))
+}
+
+pub fn measure(bench: &Bench) -> Result<Vec<Row>> {
     let docker = bench.on_docker("docker")?;
     let native = bench.fixture("native", &[])?;
-    let id = docker.id("default")?;
-    let (sandbox, bash) = (&*bench.binary.to_string_lossy(), ["bash", "-c", "true"]);
+    let sandbox = &*bench.binary.to_string_lossy();
     let large_state = bench.fixture("large_state", &[])?;
     read(&mut large_state.sandbox(&["exec", FUNCTIONS]))?;
     // With the daemon out of its sight, root takes the way that every other user does.
     let mut through_an_exec = docker.program("unshare", &["--pid", "--fork"]);
     let direct = timings(&docker, 200, 0, &[]);
     through_an_exec.arg(direct.get_program()).args(direct.get_args());
-    let mut contenders = vec![
-        (LOCAL, timings(&docker, 200, 0, &bash)),
+    let docker_run = |flags: &[&str]| {
+        timings(
+            &docker,
+            3,
+            0,
+            &[&["docker", "run", "--rm", "--init"], flags, &[IMAGE, "true"]].concat(),
+        )
+    };
+    let times = interleave(vec![
+        (LOCAL, timings(&docker, 200, 0, &BASH)),
         (LIBRARY, direct),
-        ("library, Docker, through an exec", through_an_exec),
-        ("library, native", timings(&native, 200, 0, &[])),
-        (LOCAL_PAUSED, timings(&docker, 60, PAUSE_MILLIS, &bash)),
-        (LIBRARY_PAUSED, timings(&docker, 60, PAUSE_MILLIS, &[])),
-        (EMPTY_STATE, timings(&native, 10, 100, &[])),
-        (LARGE_STATE, timings(&large_state, 10, 100, &[])),
+        ("the same where the caller is not the daemon's root", through_an_exec),
+        ("a command by the library, native", timings(&native, 200, 0, &[])),
+        (LOCAL, timings(&docker, 60, PAUSE_MILLIS, &BASH)),
+        ("commands 10 ms apart, Docker", timings(&docker, 60, PAUSE_MILLIS, &[])),
+        ("one with none", timings(&native, 10, 100, &[])),
+        ("a command with 100 KB of shell functions", timings(&large_state, 10, 100, &[])),
         (CLI, timings(&docker, 100, 0, &[sandbox, "exec", "true"])),
-        ("`sandbox exec`, native", timings(&native, 100, 0, &[sandbox, "exec", "true"])),
-        (DOCKER_EXEC, timings(&docker, 10, 0, &[&["docker", "exec", &id], &bash[..]].concat())),
-        (DOCKER_RUN, timings(&docker, 3, 0, &["docker", "run", "--rm", "--init", IMAGE, "true"])),
-        (RUN, timings(&docker, 3, 0, &[sandbox, "run", "true"])),
-        (RUN_NATIVE, timings(&native, 20, 0, &[sandbox, "run", "true"])),
-    ];
-    if !bench.quick {
-        let (python, script) = (install_peers(bench)?, root().join("xtask/peers/peers.py"));
-        for (name, peer, count) in [
-            (HERMES, "hermes", "10"),
-            (SWEREX_SHELL, "swerex-shell", "10"),
-            (SWEREX_EXECUTE, "swerex-execute", "50"),
-        ] {
-            contenders.push((
-                name,
-                docker.program(&python, &[&script.to_string_lossy(), peer, count, IMAGE]),
-            ));
-        }
-    }
-    let mut rows = interleave(contenders)?;
-    if !bench.quick {
-        rows.extend(on_a_cluster(bench)?);
-    }
-    let verdicts = judge(&rows);
-    Ok((rows, verdicts))
+        ("`sandbox exec true`, native", timings(&native, 100, 0, &[sandbox, "exec", "true"])),
+        (DOCKER_EXEC, docker_exec(&docker)?),
+        (DOCKER_RUN, docker_run(&[])),
+        ("the same with `--network none`, as ours has", docker_run(&["--network", "none"])),
+        ("`sandbox run true`, Docker", timings(&docker, 3, 0, &[sandbox, "run", "true"])),
+    ])?;
+    let pairs = [(1, 0), (2, 0), (3, 0), (5, 4), (7, 6), (8, 10), (9, 10), (13, 11), (13, 12)];
+    Ok(compare(&times, &pairs))
+}
+
+/// The peers that take long to set up. It also draws the README's chart.
+pub fn beside_peers(bench: &Bench) -> Result<Vec<Row>> {
+    let docker = bench.on_docker("peers")?;
+    let (python, script) = (install_peers(bench)?, root().join("xtask/peers/peers.py"));
+    let peer =
+        |name, count| docker.program(&python, &[&script.to_string_lossy(), name, count, IMAGE]);
+    let times = interleave(vec![
+        (LIBRARY, timings(&docker, 200, 0, &[])),
+        ("Hermes Agent", peer("hermes", "10")),
+        ("SWE-ReX, shell", peer("swerex-shell", "10")),
+        ("SWE-ReX, no shell state", peer("swerex-execute", "50")),
+        (LOCAL, timings(&docker, 200, 0, &BASH)),
+        (CLI, timings(&docker, 100, 0, &[&bench.binary.to_string_lossy(), "exec", "true"])),
+        (DOCKER_EXEC, docker_exec(&docker)?),
+    ])?;
+    std::fs::write(root().join("docs/latency.svg"), chart::draw(&times))?;
+    let mut rows = compare(&times, &[(0, 1), (0, 2), (0, 3)]);
+    rows.extend(compare(&on_a_cluster(bench)?, &[(0, 1)]));
+    Ok(rows)
 }
 
 fn install_peers(bench: &Bench) -> Result<std::path::PathBuf> {
@@ -106,7 +124,7 @@ fn install_peers(bench: &Bench) -> Result<std::path::PathBuf> {
     Ok(venv.join("bin/python"))
 }
 
-fn on_a_cluster(bench: &Bench) -> Result<Rows> {
+fn on_a_cluster(bench: &Bench) -> Result<Timings> {
     let _cluster = bench.lab.cluster()?;
     let kubeconfig = bench.lab.0.join("kube/state/least.kubeconfig").display().to_string();
     let fixture = bench.fixture(
@@ -118,55 +136,11 @@ fn on_a_cluster(bench: &Bench) -> Result<Rows> {
             ("SANDBOX_IMAGE", &format!("localhost/{IMAGE}:1")),
         ],
     )?;
-    let verbs: [&[&str]; 5] =
-        [&["exec", "true"], &["exec", "true"], &["stop"], &["exec", "true"], &["rm", "--purge"]];
-    let mut calls = Vec::new();
-    for (what, verb) in ["create", "attach", "stop", "wake", "purge"].into_iter().zip(verbs) {
-        let log = fixture
-            .sandbox(
-                &[&[verb[0], "--task", "counted", "--relay=false", "--verbose"], &verb[1..]]
-                    .concat(),
-            )
-            .output()?
-            .stderr;
-        calls.push(format!(
-            "{what} {}",
-            String::from_utf8_lossy(&log).matches("cluster call").count()
-        ));
-    }
-    println!("Calls to the cluster's API: {}.\n", calls.join(", "));
     let id = fixture.id("default")?;
     let kubectl =
         ["kubectl", "exec", id.split('/').next().unwrap_or_default(), "--", "bash", "-c", "true"];
     interleave(vec![
-        (LIBRARY_KUBE, timings(&fixture, 200, 0, &[])),
-        (KUBECTL, timings(&fixture, 10, 0, &kubectl)),
+        ("a command by the library, Kubernetes", timings(&fixture, 200, 0, &[])),
+        ("`kubectl exec`", timings(&fixture, 10, 0, &kubectl)),
     ])
-}
-
-fn judge(rows: &Rows) -> Vec<Verdict> {
-    let median = |name: &str| rows.iter().find(|row| row.0 == name).map(|row| row.1.median());
-    let quickest_peer = [DOCKER_EXEC, HERMES, SWEREX_SHELL, SWEREX_EXECUTE]
-        .into_iter()
-        .min_by(|a, b| median(a).unwrap_or(f64::MAX).total_cmp(&median(b).unwrap_or(f64::MAX)));
-    let targets = [
-        (LIBRARY, LOCAL, "at most 1.3 ×", 1.3),
-        (LARGE_STATE, EMPTY_STATE, "at most 2 ×", 2.0),
-        (LIBRARY_PAUSED, LOCAL_PAUSED, "at most 1.5 ×", 1.5),
-        (LIBRARY, quickest_peer.unwrap_or(DOCKER_EXEC), "ahead of this quickest peer", 1.0),
-        (CLI, DOCKER_EXEC, "14 × quicker", 1.0 / 14.0),
-        (RUN, DOCKER_RUN, "at most 1.2 ×", 1.2),
-        (RUN_NATIVE, DOCKER_RUN, "15 × quicker", 1.0 / 15.0),
-        (LIBRARY_KUBE, KUBECTL, "10 × quicker", 0.1),
-    ];
-    let verdict = |(ours, theirs, target, most): (_, _, _, f64)| {
-        let ratio = median(ours)? / median(theirs)?;
-        let found = if most > 1.0 {
-            format!("{ratio:.2} ×")
-        } else {
-            format!("{:.1} × quicker", 1.0 / ratio)
-        };
-        Some(Verdict::new(&format!("{ours} against {theirs}"), target, found, ratio <= most))
-    };
-    targets.into_iter().filter_map(verdict).collect()
 }

@@ -2,6 +2,7 @@
 
 mod agent;
 mod chart;
+mod features;
 mod footprint;
 mod git;
 mod images;
@@ -11,8 +12,10 @@ mod network;
 mod python;
 mod serve;
 mod snapshots;
+mod table;
 mod tasks;
 
+use std::cell::OnceCell;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -20,31 +23,38 @@ use serde_json::Value;
 
 use crate::Result;
 use crate::fixture::Fixture;
-use crate::lab::{Lab, read, root, target_dir};
+use crate::lab::{Lab, Running, read, target_dir};
+use table::Row;
 
 const IMAGE: &str = "sandbox-lab/debian";
 /// The shell state that every measured command must restore and save.
 const STATE: &str = "cd /tmp; export PROJECT=demo; greet() { echo hello; }; alias ll='ls -l'";
 
+type Part = fn(&Bench) -> Result<Vec<Row>>;
+
+/// The parts, by the names that choose them.
+const PARTS: [(&str, Part); 12] = [
+    ("commands", latency::measure),
+    ("peers", latency::beside_peers),
+    ("images", images::measure),
+    ("snapshots", snapshots::measure),
+    ("git", git::measure),
+    ("network", network::measure),
+    ("agent", agent::measure),
+    ("python", python::measure),
+    ("features", features::measure),
+    ("tasks", tasks::measure),
+    ("serve", serve::measure),
+    ("footprint", footprint::measure),
+];
+
 struct Bench {
     lab: Lab,
     binary: PathBuf,
-    /// Leaves out what is slow to set up: the Python peers, the cluster and the hundred sandboxes.
-    quick: bool,
-}
-
-/// One line of the table of targets.
-struct Verdict {
-    measure: String,
-    target: &'static str,
-    found: String,
-    met: bool,
-}
-
-impl Verdict {
-    fn new(measure: &str, target: &'static str, found: String, met: bool) -> Self {
-        Self { measure: measure.into(), target, found, met }
-    }
+    /// The address of the lab's own Docker. It stores images as users' do, on overlay2, which the machine's may not.
+    docker_host: String,
+    _docker: Running,
+    wheel: OnceCell<()>,
 }
 
 /// Measured times, in milliseconds.
@@ -81,14 +91,22 @@ fn timings(fixture: &Fixture, count: usize, pause_millis: u32, program: &[&str])
 }
 
 impl Bench {
-    fn new(quick: bool) -> Result<Self> {
+    fn new() -> Result<Self> {
         let lab = Lab::open()?;
-        lab.docker()?;
-        Ok(Self { binary: lab.build(true)?, lab, quick })
+        let binary = lab.build(true)?;
+        let (docker, docker_host) = lab.private_docker()?;
+        lab.images(&["all", "docker", "-H", &docker_host])?;
+        Ok(Self { lab, binary, docker_host, _docker: docker, wheel: OnceCell::new() })
+    }
+
+    /// A fixture with no sandbox yet.
+    fn empty_fixture(&self, name: &str, env: &[(&str, &str)]) -> Result<Fixture> {
+        let env = [&[("DOCKER_HOST", &*self.docker_host)], env].concat();
+        Fixture::new(&self.lab, name, &self.binary, &env)
     }
 
     fn fixture(&self, name: &str, env: &[(&str, &str)]) -> Result<Fixture> {
-        let fixture = Fixture::new(&self.lab, name, &self.binary, env)?;
+        let fixture = self.empty_fixture(name, env)?;
         read(&mut fixture.sandbox(&["exec", STATE]))?;
         Ok(fixture)
     }
@@ -96,90 +114,33 @@ impl Bench {
     fn on_docker(&self, name: &str) -> Result<Fixture> {
         self.fixture(name, &[("SANDBOX_IMAGE", IMAGE)])
     }
-}
 
-/// Prints the table of times. The others are compared with the first row.
-fn print_rows(rows: &latency::Rows) {
-    println!(
-        "| `true` by | median, ms | 99th percentile, ms | × local bash | samples |\n|---|--:|--:|--:|--:|"
-    );
-    for (name, samples) in rows {
-        println!(
-            "| {name} | {:.2} | {:.2} | {:.1} | {} |",
-            samples.median(),
-            samples.percentile(99),
-            samples.median() / rows[0].1.median(),
-            samples.0.len()
-        );
+    /// Installs a release build of the Python package in these venvs.
+    fn install_package(&self, venvs: &[&str]) -> Result {
+        if self.wheel.set(()).is_ok() {
+            read(&mut self.lab.script("python", &["wheel", "release"]))?;
+        }
+        read(&mut self.lab.script("python", &[&["venv"], venvs].concat())).map(drop)
     }
 }
 
-fn print_verdicts(verdicts: Vec<Verdict>) {
-    println!("\n| measure | target | found | met |\n|---|---|---|---|");
-    for Verdict { measure, target, found, met } in verdicts {
-        println!("| {measure} | {target} | {found} | {} |", if met { "yes" } else { "**no**" });
+/// Runs the parts with these names, or all if there is none.
+pub fn run(names: &[&str]) -> Result {
+    let known = PARTS.map(|(name, _)| name);
+    if let Some(name) = names.iter().find(|name| !known.contains(name)) {
+        return Err(format!("the benchmark has no part {name:?}, only {}", known.join(", ")).into());
     }
-}
-
-pub fn run_python() -> Result {
-    python::measure(&Bench::new(true)?).map(print_verdicts)
-}
-
-pub fn run_snapshots() -> Result {
-    snapshots::measure(&Bench::new(true)?).map(print_verdicts)
-}
-
-pub fn run_git() -> Result {
-    git::measure(&Bench::new(true)?).map(print_verdicts)
-}
-
-pub fn run_network() -> Result {
-    network::measure(&Bench::new(true)?).map(print_verdicts)
-}
-
-pub fn run_agent() -> Result {
-    agent::measure(&Bench::new(true)?).map(print_verdicts)
-}
-
-pub fn run_images() -> Result {
-    images::measure(&Bench::new(true)?).map(print_verdicts)
-}
-
-pub fn run_tasks() -> Result {
-    tasks::measure(&Bench::new(true)?).map(print_verdicts)
-}
-
-pub fn run_serve() -> Result {
-    serve::measure(&Bench::new(true)?).map(print_verdicts)
-}
-
-pub fn run(quick: bool) -> Result {
-    let bench = Bench::new(quick)?;
-    let (rows, mut verdicts) = latency::measure(&bench)?;
-    print_rows(&rows);
-    verdicts.extend(footprint::measure(&bench)?);
-    verdicts.push(large_home::measure(&bench)?);
-    print_verdicts(verdicts);
-    if !quick {
-        std::fs::write(root().join("docs/latency.svg"), chart::draw(&rows))?;
-        for measure in [
-            images::measure,
-            snapshots::measure,
-            git::measure,
-            network::measure,
-            agent::measure,
-            python::measure,
-            tasks::measure,
-            serve::measure,
-        ] {
-            print_verdicts(measure(&bench)?);
+    let bench = Bench::new()?;
+    table::print_heading();
+    for (name, measure) in PARTS {
+        if names.is_empty() || names.contains(&name) {
+            table::print(measure(&bench).map_err(|error| format!("{name}: {error}"))?);
         }
     }
-    let engine = read(Command::new("docker").args([
-        "info",
-        "--format",
-        "Docker {{.ServerVersion}} on {{.Driver}}, Linux {{.KernelVersion}}, {{.NCPU}} cores",
-    ]))?;
+    let format =
+        "Docker {{.ServerVersion}} on {{.Driver}}, Linux {{.KernelVersion}}, {{.NCPU}} cores";
+    let engine =
+        read(Command::new("docker").args(["-H", &bench.docker_host, "info", "-f", format]))?;
     let cpu = std::fs::read_to_string("/proc/cpuinfo")?
         .lines()
         .find_map(|line| Some(line.strip_prefix("model name")?.split_once(": ")?.1.to_owned()));

@@ -2,14 +2,14 @@
 
 use std::process::Command;
 
-use super::latency::{Rows, interleave};
-use super::{Bench, IMAGE, Verdict, stopwatch};
+use super::latency::{Timings, compare, interleave};
+use super::{Bench, IMAGE, Row, stopwatch};
 use crate::fixture::Fixture;
 use crate::lab::{read, root};
 use crate::{Result, python};
 
-pub fn measure(bench: &Bench) -> Result<Vec<Verdict>> {
-    python::install(&bench.lab, "release", &["package", "hermes", "inspect"])?;
+pub fn measure(bench: &Bench) -> Result<Vec<Row>> {
+    bench.install_package(&["package", "hermes", "inspect"])?;
     read(&mut bench.lab.script("python", &["compose"]))?;
     let docker = bench.on_docker("python")?;
     let native = bench.fixture("python-native", &[])?;
@@ -20,13 +20,13 @@ pub fn measure(bench: &Bench) -> Result<Vec<Verdict>> {
         command
     };
     let calls = interleave(vec![
-        ("`subprocess.run`", timed(&docker, "package", &["subprocess"])),
+        ("`subprocess.run` of bash", timed(&docker, "package", &["subprocess"])),
         ("Python's `exec`, Docker", timed(&docker, "package", &["exec"])),
         ("Python's `exec`, native", timed(&native, "package", &["exec"])),
         ("its Docker backend", timed(&native, "hermes", &["hermes", "docker", IMAGE])),
         ("Hermes's `terminal` tool", timed(&native, "hermes", &["hermes", "ours", IMAGE])),
     ])?;
-    let mut evaluations = Rows::new();
+    let mut evaluations = Timings::new();
     for (name, provider) in
         [("its Docker provider", "docker"), ("Inspect, 50 samples", "sandbox-rs")]
     {
@@ -39,29 +39,18 @@ pub fn measure(bench: &Bench) -> Result<Vec<Verdict>> {
     let mut natively = timed(&with_image, "inspect", &["inspect", "sandbox-rs", IMAGE]);
     natively.env("DOCKER_HOST", "unix:///nonexistent");
     evaluations.push(("Inspect, 50 samples, with no daemon", stopwatch(&mut natively)?.0));
-    Ok(vec![
-        compare(&calls, (1, 0), "at most 1.5 ×", 1.5),
-        compare(&calls, (2, 0), "at most 1.5 ×", 1.5),
-        compare(&calls, (4, 3), "10 × quicker", 0.1),
-        compare(&evaluations, (1, 0), "ahead of it", 1.0),
-        compare(&evaluations, (2, 0), "ahead of it", 1.0),
-    ])
-}
-
-/// Judges the ratio of two rows' medians against `most`.
-pub fn compare(rows: &Rows, pair: (usize, usize), target: &'static str, most: f64) -> Verdict {
-    let [(name, ours), (peer, theirs)] =
-        [pair.0, pair.1].map(|at| (rows[at].0, rows[at].1.median()));
-    let ratio = ours / theirs;
-    let times = if most > 1.0 {
-        format!("{ratio:.2} ×")
-    } else {
-        format!("{:.1} × quicker", 1.0 / ratio)
-    };
-    let found = if ours < 1000.0 {
-        format!("{times} ({ours:.2} against {theirs:.2} ms)")
-    } else {
-        format!("{times} ({:.1} against {:.1} s)", ours / 1000.0, theirs / 1000.0)
-    };
-    Verdict::new(&format!("{name} against {peer}"), target, found, ratio <= most)
+    let mut burst = Timings::new();
+    for (name, runner) in [
+        ("100 private sandboxes at once from Python, native", "ours"),
+        ("100 `docker run --rm --init`", "docker"),
+    ] {
+        burst.push((
+            name,
+            stopwatch(&mut timed(&with_image, "package", &["burst", runner, IMAGE]))?.0,
+        ));
+    }
+    let mut rows = compare(&calls, &[(1, 0), (2, 0), (4, 3)]);
+    rows.extend(compare(&burst, &[(0, 1)]));
+    rows.extend(compare(&evaluations, &[(1, 0), (2, 0)]));
+    Ok(rows)
 }

@@ -1,8 +1,9 @@
-//! Snapshots of a workspace of 10,000 files and 200 MB, of which ten change.
+//! Snapshots of a workspace of 10,000 files and 200 MB, of which ten change, and of a repository of 20,000.
 
 use std::time::Instant;
 
-use super::{Bench, IMAGE, Samples, Verdict};
+use super::git::{Project, millis};
+use super::{Bench, IMAGE, Row, Samples};
 use crate::Result;
 use crate::fixture::Fixture;
 use crate::lab::read;
@@ -99,40 +100,63 @@ fn on_docker(bench: &Bench) -> Result<[f64; 3]> {
     Ok(samples.map(|samples| samples.median()))
 }
 
-pub fn measure(bench: &Bench) -> Result<Vec<Verdict>> {
-    let small = natively(bench, 100, 20_000, ROUNDS)?;
-    let large = natively(bench, 1000, 2000, 3)?;
-    let mut verdicts = Vec::new();
-    for (what, time) in
-        [("a second snapshot", small.save.median()), ("a rollback", small.rollback.median())]
+/// `run --from` and `diff --from`, with one file changed since the snapshot.
+fn from_a_snapshot(bench: &Bench) -> Result<Vec<Row>> {
+    let project =
+        Project::new(bench, 200, &[("SANDBOX_RUNTIME", "native"), ("SANDBOX_IMAGE", IMAGE)])?;
+    read(&mut project.sandbox(&["exec", "--copy-cwd", "sleep .1"]))?;
+    read(&mut project.sandbox(&["snapshot", "save", "ready"]))?;
+    read(&mut project.sandbox(&["exec", "echo more >>0/0/0.txt"]))?;
+    read(&mut project.program("sh", &["-c", "echo more >>0/0/0.txt; sync"]))?;
+    let run_from = || project.sandbox(&["run", "--from", "ready", "true"]);
+    let first = millis(run_from())?;
+    let copy = millis(project.program("cp", &["-a", ".", "../copy"]))?;
+    read(&mut project.program("sync", &[]))?;
+    let mut samples: [Samples; 4] = Default::default();
+    for _ in 0..41 {
+        let contenders = [
+            run_from(),
+            project.sandbox(&["run", "true"]),
+            project.sandbox(&["diff", "--from", "ready"]),
+            project.program("git", &["diff"]),
+        ];
+        for (command, samples) in contenders.into_iter().zip(&mut samples) {
+            samples.0.push(millis(command)?);
+        }
+    }
+    let [from, plain, diff, git] = samples.map(|samples| samples.median());
+    Ok(vec![
+        Row::times(
+            "`run --from` a snapshot of 20,000 files, native",
+            "a plain `run`",
+            [from, plain],
+        ),
+        Row::times("the first from that snapshot", "`cp -a`", [first, copy]),
+        Row::times("`diff --from` that snapshot", "`git diff`", [diff, git]),
+    ])
+}
+
+pub fn measure(bench: &Bench) -> Result<Vec<Row>> {
+    let mut rows = from_a_snapshot(bench)?;
+    let mut memory = 0_f64;
+    for (files, dirs, file_size, rounds) in
+        [("10,000", 100, 20_000, ROUNDS), ("100,000", 1000, 2000, 2)]
     {
-        let (copy, measure) = (small.copy.median(), format!("{what}, native, against `cp -a`"));
-        let found = format!("{:.2} × ({time:.0} against {copy:.0} ms)", time / copy);
-        verdicts.push(Verdict::new(&measure, "at most 0.2 ×", found, time <= copy / 5.0));
+        let figures = natively(bench, dirs, file_size, rounds)?;
+        for (what, times) in
+            [("a second snapshot", &figures.save), ("a rollback", &figures.rollback)]
+        {
+            let what = format!("{what} of {files} files, native");
+            rows.push(Row::times(what, "`cp -a`", [times.median(), figures.copy.median()]));
+        }
+        let what = format!("what a second snapshot of {files} files adds to the store");
+        rows.push(Row::figure(what, format!("{:.1}%", figures.growth_percent)));
+        memory = memory.max(figures.memory);
     }
-    let growth = small.growth_percent;
-    verdicts.push(Verdict::new(
-        "what the second snapshot adds to the store",
-        "under 2%",
-        format!("{growth:.1}%"),
-        growth < 2.0,
-    ));
-    let (save, rollback) = (
-        large.save.median() / small.save.median(),
-        large.rollback.median() / small.rollback.median(),
-    );
-    let memory = small.memory.max(large.memory);
-    verdicts.push(Verdict::new(
-        "the two with ten times the files",
-        "at most 10 ×, under 64 MiB",
-        format!("{save:.1} × and {rollback:.1} ×, {memory:.0} MiB"),
-        save.max(rollback) <= 10.0 && memory < 64.0,
-    ));
+    rows.push(Row::figure("their peak memory", format!("{memory:.0} MiB")));
     let [from_snapshot, of_present, by_hand] = on_docker(bench)?;
-    for (what, time) in [("`fork --from`", from_snapshot), ("`fork`", of_present)] {
-        let measure = format!("{what}, Docker, against `docker commit`, `cp -a` and `docker run`");
-        let found = format!("{:.2} × ({time:.0} against {by_hand:.0} ms)", time / by_hand);
-        verdicts.push(Verdict::new(&measure, "ahead", found, time < by_hand));
+    for (what, time) in [("`fork --from`, Docker", from_snapshot), ("`fork`, Docker", of_present)] {
+        rows.push(Row::times(what, "`docker commit`, `cp -a` and `docker run`", [time, by_hand]));
     }
-    Ok(verdicts)
+    Ok(rows)
 }

@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::Instant;
 
-use super::{Bench, IMAGE, Samples, Verdict};
+use super::git::millis;
+use super::{Bench, IMAGE, Row, Samples};
 use crate::Result;
 use crate::fixture::Fixture;
 use crate::lab::read;
@@ -40,7 +40,7 @@ const TASK: [(&str, &str); 5] = [
     ("tests/test.sh", "#!/bin/bash\ncp /tmp/answer /logs/verifier/reward.txt\n"),
 ];
 
-pub fn measure(bench: &Bench) -> Result<Vec<Verdict>> {
+pub fn measure(bench: &Bench) -> Result<Vec<Row>> {
     read(&mut bench.lab.script("python", &["compose"]))?;
     let plugins = bench.lab.0.join("python/docker").display().to_string();
     let env = [
@@ -49,11 +49,11 @@ pub fn measure(bench: &Bench) -> Result<Vec<Verdict>> {
         ("HARBOR_TELEMETRY", "off"),
         ("LITELLM_LOCAL_MODEL_COST_MAP", "True"),
     ];
-    let fixture = Fixture::new(&bench.lab, "tasks", &bench.binary, &env)?;
+    let fixture = bench.empty_fixture("tasks", &env)?;
     read(&mut fixture.sandbox(&["image", "pull", IMAGE, "sandbox-lab/services"]))?;
-    let mut verdicts = builds(&fixture)?;
-    verdicts.extend([build_memory(&fixture)?, services(&fixture)?, trials(bench, &fixture)?]);
-    Ok(verdicts)
+    let mut rows = builds(&fixture)?;
+    rows.extend([build_memory(&fixture)?, services(&fixture)?, trials(bench, &fixture)?]);
+    Ok(rows)
 }
 
 fn write(fixture: &Fixture, name: &str, text: &str) -> Result {
@@ -62,22 +62,15 @@ fn write(fixture: &Fixture, name: &str, text: &str) -> Result {
     Ok(fs::write(path, text)?)
 }
 
-fn millis(command: &mut Command) -> Result<f64> {
-    let started = Instant::now();
-    read(command).map(|_| started.elapsed().as_secs_f64() * 1000.0)
-}
-
 /// Compares the medians of ours and Docker's times, which `round` gives.
 fn compare(
-    measure: &str,
-    (target, factor): (&'static str, f64),
+    what: &str,
+    beside: &str,
     rounds: usize,
     mut round: impl FnMut() -> Result<(f64, f64)>,
-) -> Result<Verdict> {
+) -> Result<Row> {
     let (ours, dockers) = (0..rounds).map(|_| round()).collect::<Result<(Vec<_>, Vec<_>)>>()?;
-    let [ours, dockers] = [ours, dockers].map(|times| Samples(times).median());
-    let found = format!("{:.1} ×: {ours:.0} ms against {dockers:.0} ms", dockers / ours);
-    Ok(Verdict::new(measure, target, found, dockers / ours >= factor))
+    Ok(Row::times(what, beside, [ours, dockers].map(|times| Samples(times).median())))
 }
 
 /// A `docker` that can drive BuildKit, which is the quicker of its two builders. A new one cannot without its plugin.
@@ -90,7 +83,7 @@ fn docker_with_buildkit() -> Result<PathBuf> {
     found.ok_or("no `docker` can drive BuildKit".into())
 }
 
-fn builds(fixture: &Fixture) -> Result<Vec<Verdict>> {
+fn builds(fixture: &Fixture) -> Result<Vec<Row>> {
     write(fixture, "app/Dockerfile", DOCKERFILE)?;
     write(fixture, "app/requirements.txt", "b\na\n")?;
     for number in 0..200 {
@@ -102,20 +95,17 @@ fn builds(fixture: &Fixture) -> Result<Vec<Verdict>> {
         let ours = millis(&mut fixture.sandbox(&[&["image"], &words[..]].concat()))?;
         Ok((ours, millis(fixture.program(&docker, &words).env("DOCKER_BUILDKIT", "1"))?))
     };
-    let verdicts = vec![
-        compare(
-            "a build of ten steps, beside `docker build`",
-            ("3 × quicker", 3.0),
-            ROUNDS,
-            || round(&["--no-cache"]),
-        )?,
-        compare("the same build, unchanged", ("10 × quicker", 10.0), ROUNDS, || round(&[]))?,
+    let rows = vec![
+        compare("a build of ten steps, native", "`docker build`", ROUNDS, || {
+            round(&["--no-cache"])
+        })?,
+        compare("the same build, unchanged", "`docker build`", ROUNDS, || round(&[]))?,
     ];
     read(&mut fixture.program(&docker, &["rmi", TAG]))?;
-    Ok(verdicts)
+    Ok(rows)
 }
 
-fn build_memory(fixture: &Fixture) -> Result<Verdict> {
+fn build_memory(fixture: &Fixture) -> Result<Row> {
     write(
         fixture,
         "large/Dockerfile",
@@ -128,29 +118,23 @@ fn build_memory(fixture: &Fixture) -> Result<Verdict> {
     read(timed.arg(&fixture.binary).args(["image", "build", "large"]))?;
     let mib = fs::read_to_string(fixture.dir.join("peak"))?.trim().parse::<f64>()? / 1024.0;
     let measure = "peak memory of a build that copies 1 GiB and 100,000 files, and prints 1 GiB";
-    Ok(Verdict::new(measure, "under 200 MiB", format!("{mib:.0} MiB"), mib < 200.0))
+    Ok(Row::figure(measure, format!("{mib:.0} MiB")))
 }
 
-fn services(fixture: &Fixture) -> Result<Verdict> {
+fn services(fixture: &Fixture) -> Result<Row> {
     write(fixture, "compose.yaml", COMPOSE)?;
     let compose = |words: &[&str]| fixture.program("docker", &[&["compose"], words].concat());
-    compare(
-        "two services up, beside `docker compose up --wait`",
-        ("10 × sooner", 10.0),
-        ROUNDS,
-        || {
-            let ours =
-                millis(&mut fixture.sandbox(&["exec", "--compose", "compose.yaml", "true"]))?;
-            read(&mut fixture.sandbox(&["rm", "--purge"]))?;
-            let dockers = millis(&mut compose(&["up", "--wait"]));
-            read(&mut compose(&["down", "--timeout", "0"]))?;
-            Ok((ours, dockers?))
-        },
-    )
+    compare("two services up, native", "`docker compose up --wait`", ROUNDS, || {
+        let ours = millis(&mut fixture.sandbox(&["exec", "--compose", "compose.yaml", "true"]))?;
+        read(&mut fixture.sandbox(&["rm", "--purge"]))?;
+        let dockers = millis(&mut compose(&["up", "--wait"]));
+        read(&mut compose(&["down", "--timeout", "0"]))?;
+        Ok((ours, dockers?))
+    })
 }
 
-fn trials(bench: &Bench, fixture: &Fixture) -> Result<Verdict> {
-    python::install(&bench.lab, "release", &["harbor"])?;
+fn trials(bench: &Bench, fixture: &Fixture) -> Result<Row> {
+    bench.install_package(&["harbor"])?;
     TASK.iter().try_for_each(|(name, text)| write(fixture, &format!("task/{name}"), text))?;
     let run = |name: &str, flags: &[&str]| -> Result<f64> {
         let words =
@@ -168,10 +152,7 @@ fn trials(bench: &Bench, fixture: &Fixture) -> Result<Verdict> {
             Err(format!("{name}: only {scored} trials scored").into())
         }
     };
-    compare(
-        "50 Harbor trials, 4 at a time, beside its Docker provider",
-        ("4 × quicker", 4.0),
-        1,
-        || Ok((run("ours", &["--env", "sandbox_rs.harbor:Environment"])?, run("dockers", &[])?)),
-    )
+    compare("50 Harbor trials, 4 at a time, native", "its Docker provider", 1, || {
+        Ok((run("ours", &["--env", "sandbox_rs.harbor:Environment"])?, run("dockers", &[])?))
+    })
 }

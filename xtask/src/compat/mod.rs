@@ -35,7 +35,7 @@ pub fn check(filter: &str) -> Result {
             let name = format!("{release}: {what}, on {runtime}");
             let run = |(_running, env): (_, Variables)| {
                 let env: Vec<_> = env.iter().map(|(name, value)| (*name, value.as_str())).collect();
-                let old = build_release(&lab, release, "dev")?;
+                let old = build_release(&lab, release)?;
                 check(&Pair { fixture: Fixture::new(&lab, "compat", &new, &env)?, old, release })
             };
             if is_wanted(&name) {
@@ -71,19 +71,13 @@ pub fn check(filter: &str) -> Result {
     report.finish()
 }
 
-/// The last release's binary, optimised.
-pub fn build_last_release(lab: &Lab) -> Result<PathBuf> {
-    let [.., last] = RELEASES;
-    build_release(lab, last, "release")
-}
-
 /// Builds a release's binary, unless that is built already, and puts it in the lab.
-fn build_release(lab: &Lab, release: &str, profile: &str) -> Result<PathBuf> {
-    let prefix = target_dir().join("releases").join(release).join(profile);
+fn build_release(lab: &Lab, release: &str) -> Result<PathBuf> {
+    let prefix = target_dir().join("releases").join(release);
     if !prefix.join("bin/sandbox").exists() {
         // In a shared directory, cargo would take today's crates for the release's where their versions are the same.
         let build_dir = tempfile::tempdir_in(target_dir())?;
-        run(install_from_git(&prefix, &build_dir.path().join("target"), profile)
+        run(install_from_git(&prefix, &build_dir.path().join("target"), "dev")
             .args(["--rev", release]))?;
     }
     lab.place(&prefix.join("bin/sandbox"), &format!("sandbox-{release}"))
