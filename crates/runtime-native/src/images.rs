@@ -33,6 +33,7 @@ use crate::sandbox_dir::SandboxDir;
 use crate::sandbox_dir::TMP_ON_DISK;
 use crate::saved_layers;
 use crate::setup::id_map::IdMap;
+use crate::unpacked;
 use crate::unpacker::store_at;
 
 impl Native {
@@ -152,7 +153,8 @@ impl Roots for Native {
         let Some(dir) = self.find(id)? else { return Ok(None) };
         let measure = move || {
             let size = |part| unless_absent(size_of(&dir.path.join(part))).ok();
-            let parts: Option<Vec<_>> = [UPPER, TMP_ON_DISK].into_iter().map(size).collect();
+            let parts: Option<Vec<_>> =
+                [UPPER, TMP_ON_DISK, unpacked::FILES].into_iter().map(size).collect();
             Ok(parts.map(|sizes| sizes.into_iter().flatten().sum()))
         };
         blocking(measure).await

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! unpacked-1/ID/files/   the snapshot's directories, with the owners that sandboxes have on the host
-//!              /users    each sandbox that has those has a hard link to this
+//!              /users    the boot of the machine in which they were written; each sandbox that has them has a hard link to it
 //! unpacked-1/.old-…      one that is to go once no sandbox has it
 //! ```
 //!
@@ -25,12 +25,13 @@ use sandbox_fs::unless_absent;
 
 use crate::archive_helper;
 use crate::errors::{failed, gone};
+use crate::init_process::boot_id;
 use crate::native::{Native, blocking};
 use crate::sandbox_dir::{SandboxDir, names_in};
 use crate::setup::id_map::{IdMap, has_all_ids};
 use crate::setup::step::{c_string, clone_tree};
 
-const FILES: &str = "files";
+pub const FILES: &str = "files";
 const USERS: &str = "users";
 /// The kernel's own directory beside a sandbox's changes.
 const WORK: &str = "files-work";
@@ -116,7 +117,9 @@ impl Overlays for Native {
         if !(IdMap::for_caller(None).shifted && has_all_ids()) {
             return Ok(Unpacking::Unsupported);
         }
-        if dir_beside(&self.root).join(snapshot).join(USERS).exists() {
+        // Its files were not synced, so they count only until the machine starts again.
+        let boot = fs::read_to_string(dir_beside(&self.root).join(snapshot).join(USERS));
+        if boot.is_ok_and(|then| boot_id().is_ok_and(|now| now == then)) {
             return Ok(Unpacking::Done);
         }
         let root = self.root.clone();
@@ -134,13 +137,14 @@ impl Overlays for Native {
 
     async fn keep(&self, helper: &str, snapshot: &str) -> Result<()> {
         let helper = self.find(helper)?.ok_or_else(|| gone(&self.root))?.path;
+        self.discard(snapshot).await?;
         let (dir, snapshot) = (dir_beside(&self.root), snapshot.to_owned());
         blocking(move || {
             let keep = || {
                 let draft = helper.join("unpacked");
                 fs::create_dir(&draft)?;
                 fs::rename(helper.join(FILES), draft.join(FILES))?;
-                sandbox_fs::sync_file_system(&File::create(draft.join(USERS))?)?;
+                fs::write(draft.join(USERS), boot_id()?)?;
                 DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
                 fs::rename(draft, dir.join(snapshot))
             };
@@ -165,7 +169,8 @@ impl Overlays for Native {
 
     async fn discard(&self, snapshot: &str) -> Result<()> {
         let (root, dir) = (self.root.clone(), dir_beside(&self.root));
-        let renamed = fs::rename(dir.join(snapshot), dir.join(format!("{DISCARDED}{snapshot}")));
+        let now = sandbox_fs::fingerprint::now();
+        let renamed = fs::rename(dir.join(snapshot), dir.join(format!("{DISCARDED}{now}")));
         if unless_absent(renamed).map_err(|error| failed(&dir, error))?.is_none() {
             return Ok(());
         }

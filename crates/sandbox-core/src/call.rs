@@ -41,6 +41,8 @@ pub struct Call {
     pub from: Option<Name>,
     /// The task that has that snapshot, if it is another.
     pub from_task: Option<Name>,
+    /// Whether that snapshot is for this one sandbox, and so not worth unpacking for others.
+    pub is_from_temporary: bool,
     /// For a sandbox that another one has started, that one's rules. They take the place of `rules` in a private one.
     pub inherited_rules: Option<StoredRules>,
     /// For a sidecar, the name of its main sandbox.
@@ -106,6 +108,7 @@ impl Default for Call {
             programs: Vec::new(),
             from: None,
             from_task: None,
+            is_from_temporary: false,
             inherited_rules: None,
             group: None,
             service: None,

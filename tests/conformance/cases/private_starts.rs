@@ -16,6 +16,7 @@ crate::cases![
     a_profile_that_always_gives_the_same_is_run_twice: Native & MemoryLimit,
     a_profile_that_does_more_than_set_constants_is_run_each_time: Native & MemoryLimit,
     a_profile_that_writes_to_an_images_root_is_run_each_time: Store,
+    a_mounted_profile_is_run_each_time: Native,
 ];
 
 fn run_from(w: &World, script: &str) -> String {
@@ -49,6 +50,10 @@ fn runs_that_start_at_once_share_one_unpacked_snapshot_which_goes_with_it(w: &Wo
     assert_eq!(unpacked(w), 1);
     assert_eq!(run_from(w, "stat -fc %T ."), "overlayfs");
     assert_eq!(w.ok(&["run", "--from", "s", "--tmp-size", "8m", "stat -fc %T ."]), "tmpfs");
+
+    // As after a power cut.
+    w.host("cd ../state/unpacked-1/*; echo another boot >users; rm files/workspace/1*").ok();
+    assert_eq!((run_from(w, "ls | wc -l"), unpacked(w)), ("300".into(), 1));
 
     w.sh("rm 1");
     w.ok(&["snapshot", "save", "--force", "s"]);
@@ -169,5 +174,13 @@ fn a_profile_that_writes_to_an_images_root_is_run_each_time(w: &World) {
     w.ok(&["image", "build", "-t", "with-profile", "."]);
     for _ in 0..4 {
         assert_eq!(w.ok(&["run", "--image", "with-profile", "cat /usr/share/dict/log"]), "ran");
+    }
+}
+
+fn a_mounted_profile_is_run_each_time(w: &World) {
+    for value in ["a", "a", "a", "b"] {
+        let profile = w.write("profile", format!("export A={value}\n"));
+        let volume = format!("{}:/root/.profile:ro", profile.display());
+        assert_eq!(w.ok(&["run", "-v", &volume, "echo $A"]), value);
     }
 }

@@ -78,11 +78,14 @@ pub async fn shared_login(
     let alike = AlikeSandboxes::of(metadata, &context.traits_of(metadata.runtime)?)?;
     let store = store::dir(&store::source_of(context));
     let file = alike.cache_file(host.state_dir(), &store);
+    // A store that has been deleted must not come back for this.
+    let can_be_stored =
+        || !file.starts_with(&store) || host.identify(&store).is_ok_and(|found| found.is_some());
     let load = || alike.decode(&host.load_cached(&file)?, host.now());
     match load() {
         Some(Profile::Confirmed(login)) => return Some(login),
-        Some(Profile::Varies) => return None,
-        Some(Profile::Offered(_)) | None => {}
+        Some(Profile::Offered(_)) | None if can_be_stored() => {}
+        _ => return None,
     }
     // If the link has failed, the command says so.
     let offered = match ask_within(&attachment.link, &request, LOGIN_TIMEOUT).await.ok()? {
@@ -90,8 +93,7 @@ pub async fn shared_login(
         Reply::Done => None,
         _ => return None,
     };
-    // A store that has been deleted must not come back for this.
-    if !file.starts_with(&store) || host.identify(&store).is_ok_and(|found| found.is_some()) {
+    if can_be_stored() {
         let profile = Profile::after(load(), offered);
         if let Err(error) = host.save_cached(&file, &alike.encode(profile, host.now())) {
             tracing::debug!(%error, "the next sandbox runs its profile too");

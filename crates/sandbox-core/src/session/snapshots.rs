@@ -49,6 +49,7 @@ impl Sandbox {
             context.call.inherited_rules = self.rules().await?;
             (context.call.private, context.call.from, context.call.from_task) =
                 (true, Some(PRESENT.parse()?), Some(holder.identity.task));
+            context.call.is_from_temporary = true;
             erased(|| opening::ready(context)).await
         };
         self.with_present(false, from_present).await

@@ -1,7 +1,8 @@
 //! Unpacking a snapshot once, for all the private sandboxes that start from it.
 
 use sandbox_domain::ports::Overlays;
-use sandbox_domain::snapshot::overlay::{Overlay, Unpacking};
+use sandbox_domain::snapshot::origin::Overlay;
+use sandbox_domain::snapshot::overlay::Unpacking;
 use sandbox_domain::{Error, Result};
 
 use super::restore::Restore;
@@ -12,7 +13,7 @@ use crate::state::lock::lock_for_copy;
 impl Restore {
     /// The overlay for a private sandbox, with the snapshot unpacked beneath it. With `None`, it gets a copy of the files.
     pub(super) async fn unpacked(&self, context: &Context) -> Option<Overlay> {
-        let overlays = self.engine.overlays()?;
+        let overlays = self.engine.overlays().filter(|_| !context.call.is_from_temporary)?;
         let overlay = Overlay::of(&self.saved, &self.choices)?;
         let unpacking = self.unpack_if_due(context, overlays, &overlay).await;
         tracing::debug!(?unpacking, "looked for the unpacked snapshot");
@@ -29,7 +30,7 @@ impl Restore {
         let mut unpacking = overlays.unpacking(id).await?;
         if unpacking == Unpacking::Due {
             let _lock = lock_for_copy(context, &format!("unpack-{id}"), "the snapshot").await?;
-            if !overlays.unpacked()?.contains(id) {
+            if overlays.unpacking(id).await? == Unpacking::Due {
                 boxed(|| self.unpack(context, overlays, overlay)).await?;
             }
             unpacking = Unpacking::Done;

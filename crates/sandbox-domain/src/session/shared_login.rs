@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::login::is_pristine;
+use crate::mounts::directories::HOME;
 use crate::runtime::capabilities::RuntimeTraits;
 use crate::settings::{Given, Network};
 use crate::state::identity::digest;
@@ -63,7 +64,10 @@ impl AlikeSandboxes {
     pub fn of(metadata: &CreationMetadata, runtime: &RuntimeTraits) -> Option<Self> {
         let settings = metadata.effective();
         let snapshot = metadata.origin.as_ref().and_then(|origin| origin.snapshot.clone());
-        let has_no_profile = settings.image.is_none() && is_pristine(metadata);
+        let may_hold_one = |target: &str| ["/etc", HOME].iter().any(|dir| target.starts_with(dir));
+        let has_no_profile = settings.image.is_none()
+            && is_pristine(metadata)
+            && !settings.mount_targets().any(may_hold_one);
         let is_closed = settings.network == Network::Off
             && settings.mount_targets().next().is_none()
             && settings.compose.is_none()

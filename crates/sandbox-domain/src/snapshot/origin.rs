@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::overlay::Overlay;
 use crate::{Notice, NoticeKind};
 
 /// The name of the undo point: the snapshot that a rollback saves of what it replaces.
@@ -20,6 +19,14 @@ pub struct SnapshotOrigin {
     pub snapshot: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub overlay: Option<Overlay>,
+}
+
+/// The directories of a sandbox that are an overlay.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Overlay {
+    pub dirs: Vec<String>,
+    /// The id of the unpacked snapshot beneath them. With none they start empty, in the helper that unpacks it.
+    pub lower: Option<String>,
 }
 
 /// Why a sandbox started from a snapshot.

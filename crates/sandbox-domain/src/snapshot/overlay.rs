@@ -2,23 +2,14 @@
 
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
-
 use super::catalogue::SavedSnapshot;
 use super::contents::without_mounts;
+use super::origin::Overlay;
 use crate::mounts::directories::{HOME, WORKSPACE};
-use crate::mounts::mount::{Mount, MountSource};
+use crate::mounts::mount::Mount;
 use crate::plan::Plan;
 use crate::settings::Choices;
 use crate::state::record::CreationMetadata;
-
-/// The directories of a sandbox that are [`MountSource::Overlay`].
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Overlay {
-    pub dirs: Vec<String>,
-    /// The id of the unpacked snapshot beneath them. With none they start empty, in the helper that unpacks it.
-    pub lower: Option<String>,
-}
 
 /// How far a runtime is with the unpacked copy of a snapshot.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -53,10 +44,6 @@ impl Overlay {
             let mut within = plan.mounts.iter().filter(|it| Path::new(&it.target).starts_with(dir));
             within.next().is_some_and(Mount::is_overlay) && within.next().is_none()
         })
-    }
-
-    pub fn source(&self) -> MountSource {
-        MountSource::Overlay { lower: self.lower.clone() }
     }
 }
 

@@ -103,6 +103,7 @@ impl Settings {
             gate_helper.filter(|_| self.own.is_none() && self.substitute.is_none());
         let call = Call {
             from_task: None,
+            is_from_temporary: false,
             inherited_rules: None,
             group: None,
             service: options.service,

@@ -10,7 +10,7 @@ use crate::mounts::host_paths::{PathKind, PathUse};
 use crate::plan::users::RunAs;
 use crate::runtime::capabilities::{Capabilities, ImageFacts};
 use crate::settings::Effective;
-use crate::snapshot::overlay::Overlay;
+use crate::snapshot::origin::Overlay;
 use crate::state::record::CreationMetadata;
 use crate::{Error, Result};
 

@@ -33,7 +33,8 @@ impl Layout<'_> {
         if let Some(overlay) = self.overlay {
             for target in &overlay.dirs {
                 let reason = "the snapshot's files, with the sandbox's changes over them";
-                table.try_add(MountEntry::new(target, overlay.source(), false, reason));
+                let source = MountSource::Overlay { lower: overlay.lower.clone() };
+                table.try_add(MountEntry::new(target, source, false, reason));
             }
         }
         let mut uncovered = Vec::new();
