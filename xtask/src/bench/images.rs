@@ -57,8 +57,9 @@ pub fn measure(bench: &Bench) -> Result<Vec<Row>> {
 }
 
 /// Takes in an archive of the lab's Debian with Java and Node, whose one layer is compressed as a registry's is.
+/// A new file in it keeps Docker from finding that it has the layer already.
 fn unpacking(bench: &Bench, fixture: &Fixture) -> Result<Vec<Row>> {
-    let pack = r#"tar -C "$0" -c . | tee plain.tar | gzip -1 >layer.tar.gz
+    let pack = r#"date +%N >new; tar -c new -C "$0" . | tee plain.tar | gzip -1 >layer.tar.gz
         id=$(sha256sum plain.tar | cut -d' ' -f1); rm plain.tar
         arch=$(dpkg --print-architecture)
         echo '{"architecture":"'$arch'","os":"linux","config":{},"rootfs":{"type":"layers","diff_ids":["sha256:'$id'"]}}' >config.json
