@@ -75,7 +75,7 @@ impl ArchiveHelper {
             .collect::<io::Result<_>>()?;
         let program = Program { file: Some(guest.as_raw_fd()), arguments, variable: None };
         script.then("start the guest", Step::Exec(program));
-        let started = PausedChild::spawn(&mut script, ids, false).and_then(|it| it.run(&script));
+        let started = PausedChild::spawn(&mut script, ids, false).and_then(PausedChild::run);
         if started.is_err() {
             probe::try_namespaces().map_err(io::Error::other)?;
         }

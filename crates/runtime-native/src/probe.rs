@@ -37,7 +37,7 @@ pub fn try_namespaces() -> Result<()> {
         script.clone_tree("/dev/null".as_ref(), Access::Device)?;
         script.become_user(ids);
         script.new_proc();
-        PausedChild::spawn(&mut script, ids, false)?.run(&script)
+        PausedChild::spawn(&mut script, ids, false)?.run()
     };
     if !PROVED.load(Ordering::Relaxed) {
         attempt().map_err(forbidden)?;
@@ -72,4 +72,18 @@ pub fn forbidden(error: io::Error) -> Error {
     let message = format!("cannot start a native sandbox: {error}");
     let failed = Error::new(ErrorKind::StartFailed, message, "").caused_by(error);
     if failed.machine_fault().is_some() { failed } else { forbidden }
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::process::{DumpableBehavior, dumpable_behavior};
+
+    #[test]
+    fn launches_leave_the_caller_dumpable() {
+        let launches = [(); 8].map(|()| std::thread::spawn(super::try_namespaces));
+        if launches.map(|launch| launch.join().unwrap()).iter().any(Result::is_err) {
+            return eprintln!("skipped: this machine does not allow the namespaces");
+        }
+        assert_eq!(dumpable_behavior(), Ok(DumpableBehavior::Dumpable));
+    }
 }

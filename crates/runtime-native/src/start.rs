@@ -67,7 +67,7 @@ pub fn start(dir: &SandboxDir, without: &[String]) -> Result<Started> {
     }
     shift_all(&script.shifted, dir, child.pid)?;
     save(Some(child.pid)).map_err(io_failed)?;
-    match child.run(&script) {
+    match child.run() {
         Ok(()) => Ok(Started::Running(description.id.clone())),
         Err(error) => dir.end(false).and_then(|()| broken(error)),
     }

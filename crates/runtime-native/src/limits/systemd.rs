@@ -163,6 +163,6 @@ pub fn hold_session(log: &fs::File) -> io::Result<OwnedFd> {
     script.then("leave the caller's terminal", Step::NewSession);
     script.then("reset the caller's descriptors and signals", Step::ResetInherited(stdio));
     script.then("start /bin/sh", Step::Exec(Program { file: None, arguments, variable: None }));
-    PausedChild::spawn(&mut script, IdMap::for_caller(None), false)?.run(&script)?;
+    PausedChild::spawn(&mut script, IdMap::for_caller(None), false)?.run()?;
     Ok(writer.into())
 }

@@ -13,7 +13,7 @@ use rustix::thread::{self, ThreadNameSpaceType, UnshareFlags};
 use super::netlink::Netlink;
 use crate::init_process::InitProcess;
 use crate::sandbox_dir::SandboxDir;
-use crate::setup::child::{clone, exit};
+use crate::setup::clone::{clone, exit};
 use crate::setup::step::checked;
 
 /// A network namespace, and the socket through which it is set up.

@@ -1,124 +1,143 @@
 //! Starting a process in new namespaces, and having it run a script.
 
 use std::io::{self, Read, Write};
-use std::os::fd::AsRawFd;
+use std::net::Shutdown;
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::Duration;
 
-use rustix::io::Errno;
 use rustix::process::{Pid, WaitOptions, waitpid};
 
+use super::clone::{SharedMemory, Stack, block_signals, clone_on, exit};
 use super::id_map::IdMap;
 use super::script::Script;
-use super::step::checked;
+use super::step::Step;
 
 const NAMESPACES: i32 = libc::CLONE_NEWUSER
     | libc::CLONE_NEWNS
     | libc::CLONE_NEWPID
     | libc::CLONE_NEWIPC
     | libc::CLONE_NEWUTS;
-const STACK_SIZE: usize = 64 << 10;
 const SETUP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A process in its new namespaces that waits to be told to run its script. Dropped before that, it exits.
 pub struct PausedChild {
     pub pid: Pid,
     socket: UnixStream,
+    /// What each step is for.
+    purposes: Vec<String>,
 }
 
-/// fork(2) with namespaces, and without the C library's handlers.
-pub fn clone(flags: i32) -> Result<Option<Pid>, Errno> {
-    let flags = libc::c_long::from(flags);
-    // SAFETY: with no stack of its own the child gets a copy of this one, as with fork. It goes on to
-    // make only system calls, and ends in exec or `_exit`.
-    let pid =
-        checked(unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize) })?;
-    Ok(Pid::from_raw(pid as i32))
-}
-
-pub fn exit(code: i32) -> ! {
-    // SAFETY: it ends the process without running anything that belongs to the parent.
-    unsafe { libc::_exit(code) }
-}
-
-/// Runs `work` in a new process, as vfork(2) does, and reaps that. No page table is copied, which for a large caller takes milliseconds.
-///
-/// `work` may make only system calls. It runs with all signals blocked, so that none of the caller's handlers does.
-fn in_process_with_our_memory(mut work: &mut dyn FnMut()) -> io::Result<()> {
-    extern "C" fn enter(work: *mut libc::c_void) -> libc::c_int {
-        // SAFETY: it points to the argument below, whose thread is suspended until this process ends.
-        unsafe { (*work.cast::<&mut dyn FnMut()>())() };
-        0
-    }
-    // Its type gives it the alignment of a stack.
-    let mut stack = Vec::<u128>::with_capacity(STACK_SIZE / size_of::<u128>());
-    let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
-    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
-    // SAFETY: a set of signals is valid when zeroed. The stack and `work` outlive the process, since `clone` returns only after its end.
-    let pid = unsafe {
-        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let pid = checked(libc::clone(enter, top.cast(), flags, (&raw mut work).cast()));
-        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
-        pid?
-    };
-    // It fails only if the caller reaps its children by another way.
-    let _ = rustix::io::retry_on_intr(|| waitpid(Pid::from_raw(pid as i32), WaitOptions::empty()));
-    Ok(())
+/// All that the new process uses. Its thread keeps this until the exec, however soon the caller gives up.
+struct Launch {
+    steps: Vec<Step>,
+    trees: Vec<RawFd>,
+    flags: i32,
+    socket: UnixStream,
+    /// The socket's other end.
+    callers: RawFd,
 }
 
 impl PausedChild {
+    /// Starts it, and takes the script's steps. The script's descriptors must stay open until this returns.
     pub fn spawn(script: &mut Script, ids: IdMap, own_network: bool) -> io::Result<Self> {
-        let (socket, theirs) = UnixStream::pair()?;
+        let (mut socket, theirs) = UnixStream::pair()?;
         socket.set_read_timeout(Some(SETUP_TIMEOUT))?;
-        let flags = libc::SIGCHLD | NAMESPACES | if own_network { libc::CLONE_NEWNET } else { 0 };
-        let mut pid_or_errno = -libc::ECHILD;
-        // An intermediate process that exits at once hands the sandbox to init, so it is no child of the caller's.
-        in_process_with_our_memory(&mut || {
-            sandbox_engine::rlimits::reset();
-            pid_or_errno = match clone(flags) {
-                Ok(None) => {
-                    // SAFETY: this process has its own copy of the descriptor, and never returns to the owner.
-                    unsafe { rustix::io::close(socket.as_raw_fd()) };
-                    run_steps(script, &theirs)
-                }
-                Ok(pid) => Pid::as_raw(pid),
-                Err(error) => -error.raw_os_error(),
-            };
-        })?;
-        drop(theirs);
+        let (purposes, steps) = std::mem::take(&mut script.steps).into_iter().unzip();
+        let launch = Launch {
+            steps,
+            trees: script.trees.clone(),
+            flags: NAMESPACES | if own_network { libc::CLONE_NEWNET } else { 0 },
+            socket: theirs,
+            callers: socket.as_raw_fd(),
+        };
+        std::thread::Builder::new().spawn(move || launch.run(ids))?;
+        let mut pid_or_errno = [0; 4];
+        socket.read_exact(&mut pid_or_errno)?;
+        let pid_or_errno = i32::from_ne_bytes(pid_or_errno);
         let pid = Pid::from_raw(pid_or_errno.max(0))
             .ok_or_else(|| io::Error::from_raw_os_error(-pid_or_errno))?;
-        ids.map(pid)?;
-        Ok(Self { pid, socket })
+        let child = Self { pid, socket, purposes };
+        ids.map(pid).map(|()| child)
     }
 
-    /// Lets it run the script. Its end of the socket closes at exec, and otherwise says which step failed.
-    pub fn run(mut self, script: &Script) -> io::Result<()> {
+    /// Lets it run the script. Its end of the socket closes after its exec, and otherwise says which step failed.
+    pub fn run(mut self) -> io::Result<()> {
         self.socket.write_all(b"!")?;
         let mut report = Vec::new();
         self.socket.read_to_end(&mut report)?;
         let [step, code] = report.as_chunks().0 else { return Ok(()) };
         let error = io::Error::from_raw_os_error(i32::from_ne_bytes(*code));
-        let step = script.steps.get(i32::from_ne_bytes(*step) as usize);
-        let purpose = step.map_or("go on", |(purpose, _)| purpose);
+        let purpose = self.purposes.get(i32::from_ne_bytes(*step) as usize);
+        let purpose = purpose.map_or("go on", String::as_str);
         Err(io::Error::new(error.kind(), format!("cannot {purpose}: {error}")))
     }
 }
 
-/// All that the new process does before its exec.
-fn run_steps(script: &mut Script, socket: &UnixStream) -> ! {
-    if rustix::io::retry_on_intr(|| rustix::io::read(socket, &mut [0u8; 1])) != Ok(1) {
-        exit(1);
+impl Drop for PausedChild {
+    fn drop(&mut self) {
+        // Other paused processes may have copies of this end. It fails only if the process has gone.
+        let _ = self.socket.shutdown(Shutdown::Both);
     }
-    for (index, (_, step)) in script.steps.iter().enumerate() {
-        if let Err(error) = step.run(&mut script.trees) {
-            let report = [(index as i32).to_ne_bytes(), error.raw_os_error().to_ne_bytes()];
-            // It fails only if the caller has gone.
-            let _ = rustix::io::write(socket, report.as_flattened());
-            exit(1);
+}
+
+impl Launch {
+    /// Starts the process, and waits for its exec or its end. It needs a thread of its own, whose `errno` the process uses.
+    fn run(mut self, ids: IdMap) {
+        // The new processes inherit this, so that none of the caller's handlers runs in them.
+        block_signals();
+        let shared = SharedMemory::with(ids);
+        let flags = self.flags | if shared.is_some() { SharedMemory::FLAGS } else { 0 };
+        let (mut stacks, pid) = ([Stack::new(), Stack::new()], AtomicI32::new(0));
+        let [first, second] = &mut stacks;
+        // An intermediate process that exits hands the sandbox to init, so it is no child of the caller's.
+        let intermediate = clone_on(first, SharedMemory::FLAGS, &AtomicI32::new(0), &mut || {
+            // SAFETY: this process has its own copy of the descriptor, and never returns to the owner.
+            unsafe { libc::close(self.callers) };
+            sandbox_engine::rlimits::reset();
+            let started = clone_on(second, flags, &pid, &mut || {
+                if shared.is_some() {
+                    self.tell(&[pid.load(Ordering::Relaxed)]);
+                }
+                self.run_steps()
+            });
+            match started {
+                Ok(_) if shared.is_some() => {}
+                Ok(pid) => self.tell(&[pid.as_raw_pid()]),
+                Err(error) => self.tell(&[-error.raw_os_error()]),
+            }
+        });
+        match intermediate {
+            // It fails only if the caller reaps its children by another way.
+            Ok(pid) => drop(rustix::io::retry_on_intr(|| waitpid(Some(pid), WaitOptions::empty()))),
+            Err(error) => self.tell(&[-error.raw_os_error()]),
+        }
+        if let Some(shared) = shared {
+            drop(shared);
+            // Processes that were started meanwhile have copies of this end, so closing it would not tell the caller.
+            let _ = self.socket.shutdown(Shutdown::Write);
         }
     }
-    exit(0)
+
+    /// Writes one or two numbers to the caller, in one piece. It fails only if that has gone.
+    fn tell(&self, numbers: &[i32]) {
+        let mut bytes = [[0; 4]; 2];
+        bytes.iter_mut().zip(numbers).for_each(|(bytes, number)| *bytes = number.to_ne_bytes());
+        let _ = rustix::io::write(&self.socket, bytes[..numbers.len()].as_flattened());
+    }
+
+    /// All that the new process does before its exec.
+    fn run_steps(&mut self) -> ! {
+        if rustix::io::retry_on_intr(|| rustix::io::read(&self.socket, &mut [0u8; 1])) != Ok(1) {
+            exit(1);
+        }
+        for (index, step) in self.steps.iter().enumerate() {
+            if let Err(error) = step.run(&mut self.trees) {
+                self.tell(&[index as i32, error.raw_os_error()]);
+                exit(1);
+            }
+        }
+        exit(0)
+    }
 }

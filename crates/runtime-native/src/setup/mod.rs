@@ -2,6 +2,7 @@
 
 mod call_table;
 pub mod child;
+pub mod clone;
 pub mod id_map;
 pub mod script;
 pub mod seccomp;

@@ -1,6 +1,6 @@
 //! The steps of a set-up, as data, and the system calls that each makes.
 //!
-//! They run in a copy of a process that may have had other threads, where it is not safe to allocate
+//! They run in the memory of a process that may have other threads, or in a copy of that, where it is not safe to allocate
 //! or to take a lock. So all is worked out beforehand, and a step is only system calls.
 
 use std::ffi::{CStr, CString, OsStr};
