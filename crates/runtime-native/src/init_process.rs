@@ -70,7 +70,14 @@ impl InitProcess {
     /// Replaces the file in one step. The caller holds the sandbox's lock.
     pub fn save(&self, dir: &Path) -> io::Result<()> {
         let (new, path) = (dir.join("process.new"), dir.join("process.json"));
-        fs::write(&new, serde_json::to_vec(self)?)?;
+        let json = serde_json::to_string(self)?;
+        if let Err(error) = fs::write(&new, &json) {
+            let _ = fs::remove_file(new);
+            // A sandbox that filled the disk must start, to free it. The old file has its room already.
+            let Ok(mut old) = fs::File::options().write(true).open(path) else { return Err(error) };
+            let width = (old.metadata()?.len() as usize).min(u16::MAX.into());
+            return io::Write::write_all(&mut old, format!("{json:width$}").as_bytes());
+        }
         // ext4 writes a file out at once if it is renamed over another. This one means nothing after a power cut.
         match renameat_with(CWD, &new, CWD, &path, RenameFlags::EXCHANGE) {
             Ok(()) => fs::remove_file(new),
