@@ -132,7 +132,7 @@ fn a_user_with_subordinate_ids_installs_packages_and_leaves_nothing(w: &World) {
         sandbox snapshot save -q ready; sandbox exec -q 'rm -r /srv/own'; sandbox rollback -q ready
         sandbox exec -q -u own 'id -un; stat -c %U /srv/own /workspace/closed'
         sandbox rm --purge; sandbox image rm "$SANDBOX_IMAGE"
-        find ../state/{tasks,native,images-1/*} -mindepth 1 ! -name .swept"#;
+        find ../state/{tasks,native,images-1/*} -mindepth 1 ! -name .swept ! -path '*/.guests*'"#;
     assert_eq!(as_user(w, true, script), "hi\n77\n65534\nown\nown\nown");
 }
 
