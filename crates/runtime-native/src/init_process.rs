@@ -67,7 +67,7 @@ impl InitProcess {
             .and_then(|json| serde_json::from_slice(&json).ok()))
     }
 
-    /// Replaces the file in one step. The caller holds the sandbox's lock.
+    /// Replaces the file in one step or, if no new one can be written, overwrites it. The caller holds the sandbox's lock.
     pub fn save(&self, dir: &Path) -> io::Result<()> {
         let (new, path) = (dir.join("process.new"), dir.join("process.json"));
         let json = serde_json::to_string(self)?;
