@@ -12,6 +12,7 @@ mod servers;
 mod skip;
 mod target;
 mod tmux;
+mod watchdog;
 mod world;
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
@@ -84,6 +85,7 @@ fn run(target: &'static Target, case: &Case, skipped: bool) -> Result<Completion
     // The cases of such a target share an engine that one of them restarts.
     static ENGINE: std::sync::Mutex<()> = std::sync::Mutex::new(());
     let _lock = target.has(Need::Restarts).then(|| ENGINE.lock());
+    let _watchdog = watchdog::watch(format!("{} on {}", case.name, target.name));
     skip::run(|| {
         let world = World::new(target);
         (case.run)(&world);

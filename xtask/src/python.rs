@@ -82,6 +82,8 @@ fn pytest(lab: &Lab, venv: &str, tests: &Path, targets: &str, filter: &[&str]) -
     const NONE_MATCHED: i32 = 5;
     let mut command = Command::new(program(lab, venv, "pytest"));
     command
+        // A test that hangs ends the run, with the stack of each thread.
+        .args(["-o", "faulthandler_timeout=600", "-o", "faulthandler_exit_on_timeout=true"])
         .args(["--quiet", "-rfEs", "-p", "no:cacheprovider", "-k"])
         .arg(filter.join("|").replace('|', " or "))
         .arg(tests)
