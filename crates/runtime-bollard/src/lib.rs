@@ -1,6 +1,11 @@
 //! The `api` runtime: Docker or Podman through its API. Internal to `sandbox`: not a stable API.
 //!
 //! Start at `impl Engine for Api` below. `body` turns a plan into a container, and `client` makes the connection.
+//!
+//! A stream to a guest usually needs an exec. Root on Docker's own machine needs none: `guest_socket` connects to the
+//! guest's socket through `/proc/PID/root`. It follows no link there, and checks that the listener is in the container.
+//! It does this only if the daemon itself answers at `DOCKER_HOST`, since a proxy in front of the daemon may be there
+//! to monitor calls.
 
 mod archives;
 mod body;

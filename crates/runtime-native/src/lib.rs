@@ -2,6 +2,26 @@
 //! root. Internal to `sandbox`: not a stable API.
 //!
 //! Start at `jail`, which lists a sandbox's set-up in order. `start` runs that, and `sandbox_dir` is what is stored.
+//!
+//! # An image's files
+//!
+//! Where an engine has a helper container, this runtime has a directory, and the guest does the engine's work.
+//! `guest archive` packs and unpacks as the sandbox's root, in a jail whose root is the layer or the overlay. So the
+//! paths in a hostile archive need no checking, and files get owners that the caller could not give them.
+//!
+//! # Services
+//!
+//! Each two services that share a network get a veth pair, and no service forwards packets. So nothing is made in the
+//! host's own network namespace, and all of it goes away with the sandboxes' processes.
+//!
+//! # Limits
+//!
+//! `limits/limiter` chooses who makes a sandbox's cgroup. Under systemd only systemd may, so `limits/systemd` asks it
+//! for a transient scope. The exception is a caller whose own group was delegated to it, which `limits/delegation`
+//! detects.
+//!
+//! `limits/dbus` speaks the few messages that a scope needs, since a D-Bus library would lengthen the start of every
+//! call.
 #![cfg(target_os = "linux")]
 
 mod archive_helper;

@@ -1,4 +1,10 @@
 //! Getting an image from a Dockerfile. An engine builds it whole, and `steps` does for a runtime that has none.
+//!
+//! In `steps`, a `RUN` is a private sandbox on the layers so far, and its upper directory becomes the next layer. A
+//! `COPY` is an archive, which the guest unpacks in the same jail as a pulled layer.
+//!
+//! The domain reads the Dockerfile. Its `build/lines` joins each instruction's lines and takes out its here-documents,
+//! and the crate `parse-dockerfile` then parses the instruction.
 
 mod steps;
 
