@@ -1,4 +1,9 @@
 //! Writing a sandbox's own git directory, as plain files. So the image needs no git, and gets none of the host's layout.
+//!
+//! A copy's `.git` needs nothing outside it, even for a linked worktree or a submodule.
+//! The history is what the user's branches, tags, remote
+//! branches, HEAD and index reach, so commits that were reset away stay behind. Git works on files under Git LFS even
+//! in an image with no `git-lfs`.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;

@@ -1,4 +1,7 @@
 //! Differences as a list of changes, and as a patch in git's format.
+//!
+//! Paths start at the copied directory. For a copy of a repository's subdirectory, `git apply` therefore needs
+//! `--directory`.
 
 mod binary;
 mod section;

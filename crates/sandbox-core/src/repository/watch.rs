@@ -1,4 +1,8 @@
 //! What is checked around each command of a sandbox with mounts. If nothing has changed, that is only some metadata.
+//!
+//! A command that touches no ref, the stash, HEAD or the index causes no run of git. A new match of `hide` at a mount's
+//! top is covered before the next command, and a deeper one at the next start. `sandbox agent` has the whole mount
+//! looked through at each of its starts.
 
 use std::path::{Path, PathBuf};
 

@@ -2,6 +2,8 @@
 //!
 //! A worktree's `.git` is a file that points at its entry in the repository. A sandbox may have
 //! written that file, so it is believed only if the entry points back.
+//!
+//! A submodule has no such pointer back, so the repository that holds it must be mounted instead.
 
 use std::path::{Component, Path, PathBuf};
 

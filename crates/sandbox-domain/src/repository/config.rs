@@ -1,4 +1,7 @@
 //! The user's git config: which of it a sandbox's repository gets, and which files and programs it names.
+//!
+//! A sandbox gets the user's name and address, remotes, branches, and the settings that decide what counts as changed.
+//! It gets no hook, program or token.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

@@ -2,6 +2,12 @@
 //!
 //! Each side is compared with how it was last seen. What one side changed goes to the other. If both changed
 //! the same thing, the host's stays.
+//!
+//! A branch that another worktree has checked out does not move either, and the sandbox's is kept under
+//! `refs/sandbox/`. What is kept there stays until the user deletes the ref.
+//!
+//! Other refs, such as those that `git fetch` makes, stay in the sandbox. Its git directory only borrows the host's
+//! objects, so the host's `git gc` may break such a ref if it leads to a commit that the host has dropped.
 
 use std::collections::BTreeSet;
 

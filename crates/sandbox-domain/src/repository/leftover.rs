@@ -1,6 +1,9 @@
 //! A private sandbox's git directories, which outlast it until all in them has reached the host.
 //!
 //! Its caller may be killed, or it may die itself, while they hold the only copy of a commit or of stashed work.
+//!
+//! They are carried at once or, failing that, by the next call in that repository. If that fails too, a notice says
+//! where they stay.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,4 +1,8 @@
 //! Which of the user's files go into a copy, and which directories may be shared at all.
+//!
+//! Untracked files that often hold credentials stay behind: `.env`, `.env.*` except for examples, private keys,
+//! `.netrc`, `.npmrc`, `.pypirc` and the like. What a first copy would leave behind is not synced either.
+//! `hide_credentials` covers the same files in every writable mount, except for those that `copy_include` names.
 
 use std::path::Path;
 

@@ -1,4 +1,6 @@
 //! The marker of a task's copy, which decides whether the directory must be copied before a sandbox is used.
+//!
+//! A workspace that has other files is never copied over.
 
 use std::path::{Path, PathBuf};
 

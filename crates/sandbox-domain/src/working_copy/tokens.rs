@@ -1,4 +1,6 @@
 //! The tokens in the caller's environment, by which a file with credentials is known whatever its name.
+//!
+//! A token is a value with a known prefix, or one of 20 bytes or more in a variable such as `*_TOKEN` or `*_API_KEY`.
 
 use crate::network::placeholders::looks_like_a_token;
 use crate::settings::caller::Caller;
