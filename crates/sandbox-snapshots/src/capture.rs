@@ -1,4 +1,7 @@
 //! Storing a sandbox's directories. Only what has been touched since an earlier snapshot is read.
+//!
+//! A file counts as unchanged by its ctime, which no command can set. Files in memory are always compared by content.
+//! Reflinks are not used.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};

@@ -1,4 +1,7 @@
 //! Taking a snapshot of a running sandbox, and replacing that sandbox with one from another snapshot.
+//!
+//! New commands wait during a save. In a rollback, commands in flight get a second to finish, and then all processes
+//! end, even if only one directory is put back. A command that is sent meanwhile waits, and runs in the new state.
 
 use std::sync::Arc;
 

@@ -1,4 +1,7 @@
 //! Comparing a directory with a snapshot's. What the host's store cannot say of that, a private sandbox that starts from it does.
+//!
+//! That sandbox is needed if the directory is in the root, or if only the snapshot's git can say whether a file counts.
+//! Only the files that were touched are read.
 
 use std::io;
 use std::path::PathBuf;

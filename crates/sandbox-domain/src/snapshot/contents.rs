@@ -1,4 +1,9 @@
 //! What a snapshot holds, and what it leaves out.
+//!
+//! It holds the workspace and the home, whether durable or in memory, and the image's own volumes. It leaves out
+//! `/dev/shm`, a `/tmp` in memory, and `/var/tmp` and `/run` unless they are the image's. In the directories and in the
+//! root alike, files keep their owners, modes, modification times, links, hard links, holes, access lists and `user.`
+//! attributes. Sockets are left out.
 
 use std::path::{Path, PathBuf};
 

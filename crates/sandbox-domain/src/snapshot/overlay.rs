@@ -1,4 +1,8 @@
 //! Which of a snapshot's directories a private sandbox gets as an overlay of one unpacked copy, so that its start writes no file.
+//!
+//! Only `native` started by root does that, since an ordinary user's overlay could not rename a directory. For such a
+//! user, on an engine, and with `tmp_size`, each private sandbox gets a copy in memory. A fork that is a task always
+//! gets a copy. The unpacked copy is deleted with its snapshot.
 
 use std::path::Path;
 

@@ -1,4 +1,8 @@
 //! How a sandbox's root is stored, so that its image never runs out of layers.
+//!
+//! On an engine, each save after a rollback adds a layer. At 120 layers on Docker, or 40 on Podman, a save flattens the
+//! root into one. That needs room in `state_dir` for a whole copy, and gives the user's image a tag in a repository
+//! that ends in `-base`, which is deleted with the snapshot.
 
 /// How much earlier a change may seem. A file's time comes from a coarser clock than the engine's, and may be rounded.
 const CLOCK_MARGIN_SECONDS: i64 = 2;
