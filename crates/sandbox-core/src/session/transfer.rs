@@ -30,6 +30,8 @@ impl Files {
     /// `/`, else as `remote`. Modes, times, holes and links are kept. Returns the bytes copied.
     ///
     /// It refuses a `local` that leads, by a link, out of a directory that a sandbox could write.
+    ///
+    /// A copy streams in constant memory. A notice names any file that vanished during it.
     pub async fn put(&self, local: impl AsRef<Path>, remote: &str) -> Result<u64> {
         let (context, local) = (self.sandbox.context(), local.as_ref());
         let source = paths::safe_path(context, &context.host.absolute(local)?, PathUse::Copy)?;
@@ -43,6 +45,8 @@ impl Files {
 
     /// Copies a file or directory out, as [`put`](Self::put) copies in. Whatever the sandbox sends,
     /// nothing is written outside `local`, and set-id bits are dropped. What your git would run is left out, with a notice.
+    ///
+    /// If this process is killed with SIGKILL meanwhile, it may leave a `.sandbox-*.part` file in `local`.
     pub async fn get(&self, remote: &str, local: impl AsRef<Path>) -> Result<u64> {
         let destination = self.destination(local.as_ref())?;
         let name = if remote == "~" { ".".into() } else { root_name(remote.as_ref()).to_owned() };
