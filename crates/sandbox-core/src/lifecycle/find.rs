@@ -1,4 +1,7 @@
 //! Finding which engine has a task, and what it has.
+//!
+//! A damaged or missing record costs at most the inherited settings of a sandbox that is also gone, since the durable
+//! directories are found by the identity alone. A file that cannot be read is an error, and never counts as damaged.
 
 use std::sync::Arc;
 

@@ -135,6 +135,8 @@ async fn sweep_processes(context: &Context) -> Result<()> {
 }
 
 /// Removes the volumes that were created for an image's `VOLUME`, and outlived their sandbox.
+///
+/// They are found by their labels. With `extra_args` they have none, since those may mount the same path.
 async fn reap_volumes(
     context: &Context,
     engine: &dyn Engine,

@@ -1,4 +1,7 @@
 //! A staged change of a task's sandbox: its successor is tried beside it, and then committed or discarded.
+//!
+//! The successor is named `NAME-next` during its trial. If it does not answer, the call fails and the old sandbox
+//! stays. An old sandbox that could not start gets one last try once its successor has answered.
 
 use sandbox_domain::Result;
 use sandbox_domain::lifecycle::open::may_overlap;

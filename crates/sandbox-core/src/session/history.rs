@@ -1,4 +1,7 @@
 //! Writing a task's history as its commands begin and end, and reading it.
+//!
+//! A job's end is noted when somebody waits for it, kills it, or reads the history while the sandbox runs. A command
+//! whose caller was killed has no end. One that the guest refused to start has the exit code 126.
 
 use std::path::PathBuf;
 use std::time::Duration;

@@ -1,4 +1,7 @@
 //! Drift: a difference between what a caller asks for and what the task's sandbox was made with.
+//!
+//! A setting that was not given keeps the default that the task was made with. To give the value that is in force, as
+//! `status` reports it, is never drift.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

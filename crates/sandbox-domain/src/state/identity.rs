@@ -1,4 +1,8 @@
 //! Whose a sandbox is, and the names and labels that follow from that.
+//!
+//! An identity is a label namespace, an owner, a profile and a task. Different identities never share a sandbox or a
+//! directory, however alike their names look. With `NS` for the namespace, a sandbox is named `NS-<task>-<hash>`.
+//! Whatever lacks our labels `NS-format` and `NS-owner` is never adopted or removed.
 
 use std::collections::BTreeMap;
 use std::path::Path;

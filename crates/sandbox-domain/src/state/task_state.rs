@@ -43,6 +43,10 @@ pub struct TaskState {
 }
 
 /// A notice that has not reached all whom it concerns.
+///
+/// A loss stays pending until a command's result carries it, once for each session that has run a command. A caller
+/// that is killed before its result does not use it up, and neither does a forwarded connection. It is missed only if
+/// the caller is killed between getting its result and printing it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 struct PendingNotice {
     kind: NoticeKind,

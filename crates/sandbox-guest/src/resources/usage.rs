@@ -9,6 +9,8 @@ use super::cgroup;
 use crate::process::tree;
 
 /// The cgroup's count or, where none can be seen, the sum over the processes.
+///
+/// The sum counts shared memory once for each process, and leaves out directories in memory.
 pub fn usage() -> Counters {
     let root_space = rustix::fs::statvfs("/").ok().map(|root| {
         (root.f_blocks.saturating_sub(root.f_bfree) * root.f_frsize, root.f_blocks * root.f_frsize)

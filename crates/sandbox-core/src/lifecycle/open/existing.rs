@@ -99,6 +99,10 @@ impl Opening<'_> {
     }
 
     /// Restarts the sandbox if a mount has gone stale, since only a start mounts anything anew.
+    ///
+    /// A caller that has agreed to a replacement gets only this restart, even if the sandbox is busy. A durable
+    /// directory that was deleted comes back empty. A source that is missing, or that leads elsewhere, is an error and
+    /// loses nothing, unless the caller has agreed to a replacement.
     async fn remount(
         &mut self,
         task: &LockedTask,
