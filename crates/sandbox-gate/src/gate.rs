@@ -1,4 +1,8 @@
 //! One gate, and its link to a guest.
+//!
+//! A gate does not keep its sandbox awake. That of a private sandbox is a part of its caller, and on Kubernetes the
+//! gate runs in the worker. It carries 1,024 connections at once and takes up 4,000 new ones or lookups a second, and
+//! more wait. A connection that has ended in one direction is freed after two to four quiet minutes.
 
 use std::path::Path;
 use std::sync::Arc;

@@ -1,5 +1,7 @@
 //! Passing HTTP on request by request: on port 80, where each must name the allowed host, and inside
 //! the TLS that the gate ends. Both sides speak the same version.
+//!
+//! The gate follows no redirect: each goes back to the client.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};

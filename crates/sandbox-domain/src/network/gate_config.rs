@@ -1,4 +1,7 @@
 //! The configuration that each call sends to the gate, and the gate's reply.
+//!
+//! If a call has none of the proxy and certificate variables, the gate keeps the values that it has. `net set` always
+//! replaces them. With any of those variables, the sandbox trusts the host's roots too.
 
 use std::collections::BTreeMap;
 

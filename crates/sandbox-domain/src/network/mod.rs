@@ -1,5 +1,14 @@
 //! Which hosts a sandbox with its network off may reach through the gate, and with which secrets.
 //! [`policy`] decides each connection, and [`stored_rules`] how a task's rules are stored and changed.
+//!
+//! On `native`, an allowed name has an address in `198.18.0.0/15`, behind an interface of its own. Elsewhere, and on a
+//! kernel with no veth driver, it has a loopback address, and shares its ports with the sandbox's servers that bind
+//! `0.0.0.0` or `[::]`. If such a server has an allowed port first, the lookup fails with a notice. A rule such as
+//! `example.com:443` leaves port 80 to it. After a lookup, the server gets "address in use", and port 80 is free again
+//! once the client has ended, or after 75 s at most. On a port that the rule does not allow, the server also answers
+//! for that name.
+//!
+//! A sandbox can have 4,096 looked-up names at a time, and fewer under a low `ulimit -n`.
 
 pub mod addresses;
 pub mod approvals;

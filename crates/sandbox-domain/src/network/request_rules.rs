@@ -1,4 +1,8 @@
 //! The rules of `allow_requests`, and which HTTP request matches one.
+//!
+//! A rule with no path is for the whole host. Only such a rule passes a path that servers read in different ways, as
+//! one with `..`, `%2F`, `//` or `;`. A method that a request names in `X-HTTP-Method-Override` or `_method` must match
+//! too. Case counts in a path.
 
 use std::collections::BTreeSet;
 use std::fmt;

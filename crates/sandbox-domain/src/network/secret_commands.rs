@@ -1,4 +1,6 @@
 //! A command of the host's that gives a secret's value, and when it is run again.
+//!
+//! The task stores the command, never the value. On a cluster, a worker runs it only if its own call gives it.
 
 use std::fmt;
 use std::path::Path;

@@ -2,6 +2,9 @@
 //!
 //! They are a document beside the task's record, and no part of a sandbox's metadata.
 //! So they change with no new sandbox, and no snapshot holds them.
+//!
+//! A bare `network = "off"` is drift while the task has rules. `net set` and `net add` take rules from their command
+//! line alone.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,10 @@
 //! The task's own certificate authority, which only its sandbox trusts.
+//!
+//! The guest adds it to the system's bundle, unless the root is read-only or the guest is not root. Programs also find
+//! it through `SSL_CERT_FILE`, `CURL_CA_BUNDLE`, `REQUESTS_CA_BUNDLE`, `PIP_CERT`, `GIT_SSL_CAINFO`,
+//! `NODE_EXTRA_CA_CERTS`, `CARGO_HTTP_CAINFO`, `AWS_CA_BUNDLE`, `GRPC_DEFAULT_SSL_ROOTS_FILE_PATH`, `APT_CONFIG`,
+//! `SYSTEM_WGETRC` and `JAVA_TOOL_OPTIONS`, which Java announces on stderr. A caller's own bundle or
+//! `JAVA_TOOL_OPTIONS` is merged with ours.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
