@@ -2,6 +2,9 @@
 //!
 //! A runtime looks each path up again at every start, and then holds on to the file that it found,
 //! whatever the path comes to name. So each is checked before a start, and again before each command.
+//!
+//! `native` mounts the very file that was checked. An engine looks the path up again by itself, so the host compares
+//! the ctimes along the path before and after each start. If they differ, it stops the sandbox before any command runs.
 
 use std::path::{Path, PathBuf};
 

@@ -3,6 +3,10 @@
 //! A sandbox can leave a link anywhere beneath a directory that it can write, and the link stays after the
 //! sandbox is gone. So the host remembers every such directory, and follows a link beneath one only if it
 //! had followed that very link before any sandbox could have made it.
+//!
+//! A volume or `mount_cwd` through any other link is `permission_denied`, at every start and for every task. That
+//! includes a `cd` through the link, as `PWD` shows it. An entry of `readonly_dirs` or `credential_files` is only left
+//! out. `get` replaces a link that has the very name of a file that it writes.
 
 use std::path::{Path, PathBuf};
 

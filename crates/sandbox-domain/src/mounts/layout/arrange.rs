@@ -1,4 +1,6 @@
 //! Choosing the mounts: the user's first, then our own, and last those that protect.
+//!
+//! A disk that is mounted beneath a read-only directory is read-only too, or absent.
 
 use std::path::PathBuf;
 

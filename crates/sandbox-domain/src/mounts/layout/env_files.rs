@@ -1,4 +1,7 @@
 //! Hiding from the sandbox the env files that a call reads its secrets from.
+//!
+//! The cover is a mount of `/dev/null`, so it ends if the host puts another file in that place. The next command does
+//! not run until the cover is back. A sandbox that replaces this one hides the same files.
 
 use std::path::{Path, PathBuf};
 
