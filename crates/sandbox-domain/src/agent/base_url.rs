@@ -1,4 +1,7 @@
 //! The server that an agent's base URL names, and how the sandbox reaches it with a key that stays outside.
+//!
+//! If the base URL is set, the provider's own host is not allowed. A server at `http://localhost:PORT` has the name
+//! `model.internal` inside.
 
 use core::net::IpAddr;
 

@@ -1,4 +1,7 @@
 //! Which directory an agent works on, and the task that is bound to it.
+//!
+//! The agent starts in the subdirectory that the caller is in. The task is named after the directory, as `app`, or
+//! `app-2` if that is taken. The binding is to a path, and a start that names its task binds nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};

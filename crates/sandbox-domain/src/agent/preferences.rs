@@ -1,4 +1,6 @@
 //! The user's instructions, skills and preferences for an agent: where they are, and what of them may go into a sandbox.
+//!
+//! At most 64 MiB, 10,000 entries and 12 levels are copied. What the user has deleted is deleted inside too.
 
 use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;

@@ -1,4 +1,7 @@
 //! Where an agent's program comes from, if the sandbox does not have the mounts for the caller's.
+//!
+//! The image's own program comes first. Otherwise the caller's is mounted read-only, with its package or virtual
+//! environment and its interpreter. One in a directory that a sandbox could write is never taken.
 
 use super::entry::Agent;
 use crate::{Error, ErrorKind};
