@@ -1,4 +1,7 @@
 //! Checking a call's arguments, and handing it to its tool.
+//!
+//! A command's exit code or timeout is a result. Any other failure is a tool error with a remedy. If the env file is a
+//! pipe, a call that needs a value waits a minute at most for it, and other calls go on.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,4 +1,7 @@
 //! The protocol's side of the server: its greeting, its list of tools, and progress and cancellation of a call.
+//!
+//! The greeting tells the model its image, directory, network and timeout. A call that has a progress token gets a
+//! report every 2 s. A request of over 16 MiB gets an error.
 
 use std::sync::Arc;
 use std::time::Duration;
