@@ -1,4 +1,7 @@
 //! A root that is an image: its layers, and over them a directory for the sandbox's own changes.
+//!
+//! In a user namespace, Linux lets no overlay rename a directory of a lower layer. One that was made or copied inside
+//! can be renamed. `/etc/hosts`, `/etc/hostname` and `/etc/resolv.conf` are written anew at each start.
 
 use std::io;
 use std::path::{Path, PathBuf};

@@ -1,4 +1,9 @@
 //! The store of images, with its layers unpacked and deleted in a jail.
+//!
+//! No name or link in a layer reaches the host. Files keep their holes, access lists, capabilities and `user.`
+//! attributes, and devices are left out. An owner that the sandbox does not have becomes 65534, and an access list
+//! loses its entries for such ids. A layer may leave out a parent directory that a lower layer has, or hard-link to a
+//! file there. One file's name and attributes may take 1 MiB.
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};

@@ -1,4 +1,8 @@
 //! Copying an image's directories for a new sandbox, from one container's archive into another's.
+//!
+//! The copy is made once, and a durable directory gets its name only when it is whole. Devices, pipes, capabilities and
+//! the set-id bits of files are not copied. An engine does not hand over access lists, and on Podman every file becomes
+//! the default user's.
 
 use std::io::{self, BufWriter, Cursor, Read, Write};
 use std::path::{Component, Path, PathBuf};

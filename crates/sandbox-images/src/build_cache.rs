@@ -1,4 +1,7 @@
 //! The layers that builds make, and the record of which step made each.
+//!
+//! A step is cached by its text, the steps before it, and the names, modes and contents of what it copies. It is stored
+//! only when it is whole, so a build may be killed. A cache mount expires as a step does.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};

@@ -1,4 +1,6 @@
 //! Reading the files of a `COPY` or an `ADD` from a build's context.
+//!
+//! A link is resolved as if the context were the root, so none leads out of it.
 
 use std::ffi::OsStr;
 use std::fs::File;

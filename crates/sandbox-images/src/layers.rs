@@ -1,4 +1,6 @@
 //! Adding a layer: once, whole or not at all, and only if it is what its digest says.
+//!
+//! Pulls may therefore run side by side, be killed, or fill the disk.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};

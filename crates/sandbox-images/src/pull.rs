@@ -1,4 +1,8 @@
 //! Getting an image into the store: from an archive, a local engine or a registry.
+//!
+//! A name that starts with `/`, `./`, `oci-archive:` or `docker-archive:` is an archive, which may be compressed. As a
+//! sandbox's image it must hold one image, and it goes to `native` even where there is an engine. Any other name with
+//! no tag means `latest`. An image for another platform is stored as `NAME for PLATFORM`.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};

@@ -1,4 +1,6 @@
 //! Where to ask for an image, and how, by what Docker's and Podman's own settings say: mirrors, insecure registries and `certs.d`.
+//!
+//! A registry on the loopback needs no TLS.
 
 use std::fs;
 use std::io;

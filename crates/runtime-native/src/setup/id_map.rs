@@ -1,4 +1,6 @@
 //! Who the sandbox's users are on the host.
+//!
+//! Started by root, a sandbox has all ids below 2^27. With a user's subordinate ids, it has all below 65,536.
 
 use std::fs;
 use std::io;

@@ -1,4 +1,6 @@
 //! Which of an image's own programs run: an init before the guest, and its entrypoint and command as a job.
+//!
+//! The job has the image's user and variables, and those of `env`.
 
 use serde::{Deserialize, Serialize};
 

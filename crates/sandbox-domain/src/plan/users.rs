@@ -1,4 +1,6 @@
 //! A sandbox's users, and an image's /etc/passwd and /etc/group.
+//!
+//! A user who is only a number is given a name, unless the root is read-only.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,4 +1,10 @@
 //! What an image has in the directories that a sandbox would cover with its own.
+//!
+//! Without `persistent`, the image's own `/root`, `/workspace` or `/home` stays in use if it has anything in it. That
+//! costs no time or memory, and the directory outlasts a stop. For an image with a `USER`, that user's home is merged
+//! into `/root`. With `host_user`, up to 4 MiB of the image's files become that user's.
+//!
+//! The findings are cached in `~/.cache/sandbox`, which may be deleted at any time.
 
 use std::collections::BTreeMap;
 
