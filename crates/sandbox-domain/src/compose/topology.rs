@@ -1,4 +1,8 @@
 //! Which services reach each other and by which names, and the order in which they start.
+//!
+//! Services that share a network reach each other on any port, but not on each other's loopback. Those of a private
+//! sandbox end with it, also if its owner is killed. If a service does not come up, `--service` still enters any but
+//! the main one.
 
 use core::net::{IpAddr, Ipv4Addr};
 use std::collections::{BTreeMap, BTreeSet};

@@ -1,4 +1,6 @@
 //! A health check, as an image's configuration or a Compose file gives one.
+//!
+//! A check is tried sooner and more often than its `interval`, and gets as long as Docker would give it.
 
 use serde::{Deserialize, Serialize};
 
