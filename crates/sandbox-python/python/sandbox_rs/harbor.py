@@ -1,4 +1,11 @@
-"""Harbor's environment: `harbor run --env sandbox_rs.harbor:Environment`."""
+"""Harbor's environment: `harbor run --env sandbox_rs.harbor:Environment`.
+
+A task's Dockerfile, image or Compose file is honoured, as are its CPUs, memory, variables and
+`no-network`. A link in the logs that leads out of them is not downloaded.
+
+The tasks that are compared with Harbor's Docker provider run with Docker and with no daemon. They
+use sshd, `sudo`, cron, set-id files, PostgreSQL, an entrypoint and a timeout.
+"""
 
 import asyncio
 import codecs

@@ -1,4 +1,11 @@
-"""A private sandbox for each sample."""
+"""A private sandbox for each sample.
+
+Each service of a Compose file is one of the sample's sandboxes, and `${SAMPLE_METADATA_NAME}` is
+filled in. `connection()` gives a command that enters a running sample, but no ports. A TOML file
+with no image needs no engine.
+
+The tests run Inspect's own sandbox checks, and its tools `bash`, `text_editor` and `bash_session`.
+"""
 
 import errno
 import json
