@@ -1,6 +1,8 @@
 //! API keys, and the tokens that are derived from them.
 //!
 //! A token is a MAC of what it opens, so none is stored, every server with the same keys agrees on it, and it ends with its key.
+//!
+//! Older SDKs take only a key that is `e2b_` and hexadecimal digits.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

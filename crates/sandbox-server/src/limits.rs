@@ -1,4 +1,10 @@
 //! How many requests may be under way, and how much memory their bodies may take.
+//!
+//! Past a limit, a request gets a 429. That is also the answer past 32 watches in a sandbox, and for a listing of more
+//! than about 100,000 files. An argument of a command over Linux's 128 KiB gets a 400.
+//!
+//! A client that does not read a command's output holds up only that command. A key may have 256 such streams, of about
+//! 1 MiB each. A further one is broken off, and its command goes on.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};

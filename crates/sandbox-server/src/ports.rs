@@ -1,4 +1,6 @@
 //! Passing HTTP and WebSocket on to a port in a sandbox, on one connection for each request.
+//!
+//! With no domain, a client's `get_host(8000)` gives a name such as `8000-ID.localhost:7700`.
 
 use std::sync::Arc;
 

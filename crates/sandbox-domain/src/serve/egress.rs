@@ -1,4 +1,6 @@
 //! The hosts that a client wants its sandbox to reach, and the rules that this leaves of the server's.
+//!
+//! On a cluster, a sandbox's allowed hosts are reached through the server that last ran a command in it.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,7 @@
 //! What a served sandbox starts from, and what its commands get by default.
+//!
+//! A template's start command also runs anew in a fork, in a sandbox from a snapshot, and after a stop. A snapshot has
+//! all files but `/etc/hosts`.
 
 use std::collections::BTreeMap;
 

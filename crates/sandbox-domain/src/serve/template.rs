@@ -1,4 +1,6 @@
 //! A client's template: a name for builds, and the tags that choose among them. A snapshot of a sandbox is one too.
+//!
+//! A template stays until the client calls `Template.delete`, or `Sandbox.delete_snapshot` in older SDKs.
 
 use serde::{Deserialize, Serialize};
 

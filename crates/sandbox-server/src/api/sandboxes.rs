@@ -1,4 +1,6 @@
 //! The calls about sandboxes.
+//!
+//! Metrics are one sample, of this moment. The disk is the host's, and the cache counts as 0.
 
 use std::sync::Arc;
 
