@@ -1,4 +1,7 @@
 //! The engine behind a program: which dialects the two speak, and the calls that several ports need.
+//!
+//! The program is `engine_binary`, or else `docker` or `podman` on `PATH`, or else one in Docker's usual places. Podman
+//! with `CONTAINER_CONNECTION` counts as remote, unless that connection is to a local socket.
 
 use std::ffi::OsStr;
 use std::path::Path;

@@ -1,4 +1,6 @@
 //! Which of the host's files a sandbox sees, which are masked, and which it gets its own versions of.
+//!
+//! With no image, the sandbox also gets the list of CPUs from `/sys`.
 
 use std::path::{Path, PathBuf};
 

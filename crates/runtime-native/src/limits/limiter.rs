@@ -1,4 +1,9 @@
 //! The way by which this caller can give a sandbox its limits.
+//!
+//! A user who is logged in or lingers gets a scope of that user's systemd, and root gets one of the system's. A service
+//! with `Delegate=yes` gets a group inside the service, whose own processes move to the subgroup `supervisor`. With no
+//! systemd, the group is below the nearest one that the caller may divide. For root on cgroup v1, it is below the
+//! caller's, with or without systemd.
 
 use std::path::Path;
 

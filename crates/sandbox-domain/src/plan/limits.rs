@@ -1,4 +1,7 @@
 //! Which limits a sandbox gets, and what happens to one that its runtime cannot enforce.
+//!
+//! An engine's word that it enforces a limit is not enough. The guest also reads its own cgroup at each start, where it
+//! can see one. A sandbox that has limits never starts without them.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,7 @@
 //! CPUs and GPUs: what a user asks for, and whether the guest, the image and the engine fit each other.
+//!
+//! `gpus` is passed to Docker as `--gpus`, to Podman as `nvidia.com/gpu` devices, and to a cluster as a limit of that
+//! name.
 
 use std::fmt;
 use std::str::FromStr;
