@@ -1,4 +1,7 @@
 //! A pod's init container. It sees the image with nothing mounted over it, and copies from there.
+//!
+//! This adds about a second, and shows no progress. Without `persistent`, the files go into the directories in memory
+//! if they take at most half of one. Otherwise a notice says so.
 
 use k8s_openapi::api::core::v1::{Container, VolumeMount};
 use sandbox_domain::mounts::directories::{GUEST_DIR, HOME, WORKSPACE};

@@ -1,4 +1,7 @@
 //! Finding the cluster and the credentials for it, as kubectl does.
+//!
+//! A pod's service account is used only if there is no kubeconfig. A login plug-in is run again when its credentials
+//! end.
 
 use std::path::PathBuf;
 

@@ -2,6 +2,8 @@
 //!
 //! A policy goes when its owner does, and the Role allows no other way to remove one. The pod cannot own
 //! a policy that is older than itself, so until it has its own there is one that a ConfigMap owns.
+//!
+//! A caller that is killed before the pod exists leaves that `ConfigMap` behind. It has the sandbox's labels.
 
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;

@@ -1,4 +1,7 @@
 //! A plan as the spec of a pod.
+//!
+//! A pod gets no service links, and may burst from what it reserves to its limits. If Pod Security refuses it, it is
+//! sent again with no capability.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,8 @@
 //! Reading a pod's status and events for what keeps it from starting.
+//!
+//! A pod that cannot be scheduled is an error after `kube_schedule_timeout`, or after at least 30 s if it waits for its
+//! claim. A failed pull is an error at once, and so is a mount or a network that fails again and again. A throttled
+//! pull or any other warning is waited out for up to 10 minutes. Each error has the cluster's own words.
 
 use std::time::Duration;
 
