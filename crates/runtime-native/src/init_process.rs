@@ -67,12 +67,15 @@ impl InitProcess {
             .and_then(|json| serde_json::from_slice(&json).ok()))
     }
 
-    /// Replaces the file in one step or, if no new one can be written, overwrites it. The caller holds the sandbox's lock.
+    /// Replaces the file in one step or, if the disk is full, overwrites it. The caller holds the sandbox's lock.
     pub fn save(&self, dir: &Path) -> io::Result<()> {
         let (new, path) = (dir.join("process.new"), dir.join("process.json"));
         let json = serde_json::to_string(self)?;
         if let Err(error) = fs::write(&new, &json) {
             let _ = fs::remove_file(new);
+            if !matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) {
+                return Err(error);
+            }
             // A sandbox that filled the disk must start, to free it. The old file has its room already.
             let Ok(mut old) = fs::File::options().write(true).open(path) else { return Err(error) };
             let width = (old.metadata()?.len() as usize).min(u16::MAX.into());
