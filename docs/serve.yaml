@@ -27,7 +27,7 @@ spec:
       containers:
         - name: server
           # An image of your own, with the program `sandbox` on its PATH.
-          image: registry.example/sandbox:0.2
+          image: registry.example/sandbox:0.3
           command: [sandbox, serve]
           args:
             - --listen=0.0.0.0:7700
