@@ -48,6 +48,7 @@ const DOMAIN_LIBRARIES: &[&str] = &[
     "serde",
     "serde_json",
     "sha2",
+    "strsim",
 ];
 
 /// What the core may use beside those. The sources' check keeps Tokio's I/O out.

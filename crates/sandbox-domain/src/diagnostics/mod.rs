@@ -4,8 +4,9 @@ mod error;
 pub mod hint;
 pub mod machine_fault;
 mod notice;
+pub mod spelling;
 mod text;
 
 pub use error::{Error, ErrorKind, Result};
 pub use notice::{Notice, NoticeKind, NoticeLevel, Progress};
-pub use text::printable;
+pub use text::{printable, shell_word};

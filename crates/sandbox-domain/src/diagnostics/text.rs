@@ -17,3 +17,12 @@ pub fn printable(text: &str, keep_lines: bool) -> String {
     }
     shown
 }
+
+/// `text` as one word of a command that a user is to paste into a shell.
+pub fn shell_word(text: &str) -> String {
+    let needs_no_quotes = |c: char| c.is_ascii_alphanumeric() || "_.-/".contains(c);
+    if !text.is_empty() && text.chars().all(needs_no_quotes) {
+        return text.into();
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
+}

@@ -1,10 +1,13 @@
 //! The notice that tells a caller of a refused connection, and how to allow it.
+//!
+//! When an allowed name is tried on a port other than its own, 22, 80 or 443, the connection is refused with no notice,
+//! since the guest does not listen there.
 
 use super::hostnames::{HostName, excerpt};
 use super::refusals::Refusal;
 use super::rules::{HTTPS, Rule};
+use crate::diagnostics::shell_word;
 use crate::settings::Runtime;
-use crate::state::identity::is_plain;
 use crate::state::record::CreationMetadata;
 use crate::{Notice, NoticeKind};
 
@@ -64,11 +67,8 @@ fn net_add(metadata: &CreationMetadata, rule: &str) -> String {
     let flag = if rule.starts_with('-') { "--allow=" } else { "" };
     let mut command = format!("run `sandbox net add {flag}{rule}");
     for (flag, name) in [("task", &metadata.task), ("profile", &metadata.profile)] {
-        let text = name.as_str();
-        if !text.chars().all(is_plain) {
-            command += &format!(" --{flag} '{}'", text.replace('\'', r"'\''"));
-        } else if *name != Default::default() {
-            command += &format!(" --{flag} {text}");
+        if *name != Default::default() {
+            command += &format!(" --{flag} {}", shell_word(name.as_str()));
         }
     }
     command + "` on the host"

@@ -2,11 +2,12 @@
 
 use super::row::Shape;
 use super::table::{SETTINGS, Setting};
+use crate::diagnostics::spelling;
 use crate::{Error, Notice, NoticeKind};
 
 const PREFIX: &str = "SANDBOX_";
-/// The variables that are read beside those of the settings.
-const OTHER_VARIABLES: [&str; 3] = ["SANDBOX_CONFIG", "SANDBOX_PROFILE", "SANDBOX_TASK"];
+/// The variables that are read beside those of the settings, without the prefix.
+const OTHER_VARIABLES: [&str; 3] = ["config", "profile", "task"];
 
 /// Refuses `key` below the TOML header `[table]` if it is a setting's name.
 pub fn below_a_header(key: &str, table: &str) -> Option<Error> {
@@ -50,19 +51,26 @@ pub fn is_emptied_by_an_empty_variable(setting: &Setting) -> bool {
         && !["deny", "blocked_env", "allow_requests"].contains(&setting.key)
 }
 
+/// The error for a `key` that is no setting. It names the setting that was meant, if one is near.
+pub fn unknown_key(key: &str) -> Error {
+    let keys: Vec<_> = SETTINGS.iter().map(|setting| setting.key).collect();
+    let of_hermes = SETTINGS.iter().find(|setting| !key.is_empty() && setting.row.hermes == key);
+    let hint = match of_hermes.map(|setting| setting.key).or_else(|| spelling::meant(key, &keys)) {
+        Some(meant) => format!("did you mean `{meant}`?"),
+        None => "the reference lists the settings".into(),
+    };
+    Error::invalid(format!("there is no setting {key:?}"), hint)
+}
+
 /// A notice if `variable` is not ours, but nearly. Other programs use the prefix too, so it must be very near.
-///
-/// `distance` counts the edits between two names.
-pub fn near_miss(variable: &str, distance: fn(&str, &str) -> usize) -> Option<Notice> {
-    let typed = variable.get(..PREFIX.len()).filter(|prefix| prefix.eq_ignore_ascii_case(PREFIX));
-    let typed = typed.map(|_| variable.to_ascii_uppercase())?;
-    let ours = || SETTINGS.iter().map(Setting::variable).chain(OTHER_VARIABLES.map(String::from));
-    if typed.len() > 64 || ours().any(|name| name == variable) {
+pub fn near_miss(variable: &str) -> Option<Notice> {
+    let (prefix, typed) = variable.split_at_checked(PREFIX.len())?;
+    if !prefix.eq_ignore_ascii_case(PREFIX) {
         return None;
     }
-    let (edits, nearest) = ours().map(|name| (distance(&name, &typed), name)).min()?;
-    let letters = typed.len().max(nearest.len()) - PREFIX.len();
-    (edits <= if letters < 7 { 1 } else { 2 }).then(|| {
+    let ours = SETTINGS.iter().map(|setting| setting.key).chain(OTHER_VARIABLES);
+    let nearest = format!("{PREFIX}{}", spelling::misspelled(typed, ours)?.to_ascii_uppercase());
+    (nearest != variable).then(|| {
         let message = format!("the variable {variable} is no setting, and has no effect");
         Notice::new(NoticeKind::SettingIgnored, message)
             .with_hint(format!("did you mean {nearest}?"))

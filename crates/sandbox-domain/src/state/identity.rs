@@ -151,7 +151,7 @@ impl Identity {
     }
 }
 
-/// Whether engines take `c` in a name, and a shell needs no quotes for it.
+/// Whether engines take `c` in a name.
 pub(crate) fn is_plain(c: char) -> bool {
     c.is_ascii_alphanumeric() || matches!(c, '_' | '.' | '-')
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use sandbox_domain::settings::caller::Caller;
-use sandbox_domain::settings::{Choices, Draft, Input, Runtime, SETTINGS, Setting, Value};
+use sandbox_domain::settings::{Choices, Draft, Input, Runtime, Setting, Value, misplaced};
 use sandbox_domain::{Error, Result};
 
 use super::paths::PathResolver;
@@ -55,7 +55,8 @@ pub fn layer(
             resolve: &|path| resolver.absolute(path, base),
             here: &|| resolver.absolute(".", here),
         };
-        let applied = find(key).and_then(|setting| {
+        let setting = Setting::named(key).ok_or_else(|| misplaced::unknown_key(key));
+        let applied = setting.and_then(|setting| {
             (setting.read)(&mut draft, &input).map_err(|error| error.within(key))
         });
         applied.map_err(|error| if place.is_empty() { error } else { error.within(place) })?;
@@ -71,18 +72,4 @@ pub fn layer(
     draft.given.runtime.take_if(|runtime| *runtime == Runtime::Auto);
     choices.from_file.retain(|key| draft.given.has(key));
     Ok((draft, choices))
-}
-
-/// Finds the setting with this key. The error names the nearest.
-fn find(key: &str) -> Result<&'static Setting> {
-    Setting::named(key).ok_or_else(|| {
-        let typed = key.chars().take(64).collect::<String>().to_ascii_lowercase();
-        let likeness = |setting: &Setting| {
-            if setting.row.hermes == key { 1.0 } else { strsim::jaro_winkler(setting.key, &typed) }
-        };
-        let nearest = SETTINGS.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-        let nearest = nearest.map_or("", |setting| setting.key);
-        let message = format!("there is no setting {key:?}; the nearest is `{nearest}`");
-        Error::invalid(message, "correct its spelling; the reference lists the settings")
-    })
 }

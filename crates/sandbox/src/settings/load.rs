@@ -1,6 +1,6 @@
 //! Loads the settings from their sources: a front end's defaults, the file, the variables, and what the program set.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use sandbox_domain::mounts::host_paths::{PathLookup, PathTrace};
@@ -240,9 +240,7 @@ impl Settings {
     /// A notice for each variable whose name is nearly a setting's.
     pub(super) fn misspelled_variables(&self, caller: &Caller) -> Vec<Notice> {
         let names = caller.variables.keys().filter(|_| self.reads_environment);
-        let near_miss =
-            |name: &OsString| misplaced::near_miss(name.to_str()?, strsim::osa_distance);
-        names.filter_map(near_miss).collect()
+        names.filter_map(|name| misplaced::near_miss(name.to_str()?)).collect()
     }
 
     /// The call's task, and whether the call names it.
