@@ -112,6 +112,15 @@ impl Documents for Fake {
         self.step("delete state", |world| drop(world.states.remove(name)))
     }
 
+    fn note_use(&self, name: &str) {
+        let now = self.now();
+        self.world().last_uses.insert(name.into(), now);
+    }
+
+    fn last_use(&self, name: &str) -> Option<u64> {
+        self.world().last_uses.get(name).copied()
+    }
+
     fn private_names(&self) -> Vec<String> {
         self.world().private.keys().cloned().collect()
     }

@@ -74,6 +74,8 @@ pub(crate) struct World {
     /// The records that a cluster keeps.
     pub shared_records: BTreeMap<String, Vec<u8>>,
     pub states: BTreeMap<String, Vec<u8>>,
+    /// When each task was last used.
+    pub last_uses: BTreeMap<String, u64>,
     /// The documents of private sandboxes.
     pub private: BTreeMap<String, Vec<u8>>,
     pub histories: BTreeMap<PathBuf, String>,

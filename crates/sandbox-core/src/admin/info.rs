@@ -1,6 +1,7 @@
 //! What is known of a sandbox without entering it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use sandbox_domain::Notice;
@@ -12,12 +13,13 @@ use sandbox_domain::settings::{Given, Runtime, Setting, Tag};
 use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox};
 use serde::Serialize;
 
-use super::usage::Usage;
+use super::usage::{Detail, Usage, usage};
+use crate::context::Context;
 use crate::lifecycle::find::Located;
 
 /// One sandbox, as `sandbox ls --json` and `sandbox status --json` give it.
 ///
-/// Its usage and its notices differ from one look to the next, so they do not count when two are compared.
+/// Its usage, its last use and its notices differ from one look to the next, so they do not count when two are compared.
 #[derive(Debug, Clone, Serialize)]
 pub struct Info {
     task: String,
@@ -29,6 +31,8 @@ pub struct Info {
     name: String,
     private: bool,
     created: Option<u64>,
+    last_used: Option<u64>,
+    directory: Option<String>,
     settings: BTreeMap<&'static str, String>,
     enforced: BTreeMap<&'static str, bool>,
     pub(crate) usage: Usage,
@@ -38,7 +42,8 @@ pub struct Info {
 impl PartialEq for Info {
     fn eq(&self, other: &Self) -> bool {
         let comparable = |info: &Self| {
-            serde_json::json!(Self { usage: Usage::default(), notices: Vec::new(), ..info.clone() })
+            let (usage, notices) = Default::default();
+            serde_json::json!(Self { usage, notices, last_used: None, ..info.clone() })
         };
         comparable(self) == comparable(other)
     }
@@ -53,6 +58,17 @@ impl Info {
             private: metadata.private,
             created: instance.created.map(|millis| millis / 1000),
             ..Self::stored(metadata, instance.name.clone(), Some(located.engine.traits()))
+        }
+    }
+
+    /// As `new`, with what it uses and when it was last used.
+    pub(crate) async fn measured(context: &Context, located: &Located, detail: Detail) -> Self {
+        let metadata = &located.sandbox.metadata;
+        let last_use = context.host.last_use(&context.identity_of(metadata).name());
+        Self {
+            usage: usage(context, located, detail).await,
+            last_used: last_use.filter(|_| !metadata.private).map(|millis| millis / 1000),
+            ..Self::new(located)
         }
     }
 
@@ -85,6 +101,8 @@ impl Info {
             name,
             private: false,
             created: None,
+            last_used: None,
+            directory: metadata.users_dir().map(|dir| dir.to_string_lossy().into()),
             settings,
             usage: Usage::default(),
             notices: Vec::new(),
@@ -153,6 +171,16 @@ impl Info {
     /// When it was made, to the second, if the runtime says.
     pub fn created(&self) -> Option<SystemTime> {
         UNIX_EPOCH.checked_add(Duration::from_secs(self.created?))
+    }
+
+    /// When a caller on this machine last started a command or a file operation in it, to the second. `None` if it is private.
+    pub fn last_used(&self) -> Option<SystemTime> {
+        UNIX_EPOCH.checked_add(Duration::from_secs(self.last_used?))
+    }
+
+    /// The directory of yours that its workspace is a copy or a mount of.
+    pub fn directory(&self) -> Option<&Path> {
+        self.directory.as_deref().map(Path::new)
     }
 
     /// The creation settings in force, by key, as a person would write them.

@@ -10,7 +10,7 @@ use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox, Record};
 use sandbox_domain::{Error, Result};
 
 use super::info::Info;
-use super::usage::{Detail, size_of_task_dir, usage};
+use super::usage::{Detail, size_of_task_dir};
 use crate::context::Context;
 use crate::lifecycle::find::Located;
 use crate::runtime::select;
@@ -49,11 +49,7 @@ pub async fn list(context: &Context, listing: &Listing) -> Result<Vec<Info>> {
     let detail = if listing.usage || listing.stored { Detail::Full } else { Detail::Quick };
     let mut measuring = Vec::new();
     for located in &found {
-        measuring.push(async move {
-            let mut info = Info::new(located);
-            info.usage = usage(context, located, detail).await;
-            info
-        });
+        measuring.push(Info::measured(context, located, detail));
     }
     let mut infos: Vec<Info> =
         stream::iter(measuring).buffer_unordered(MAX_CONCURRENCY).collect().await;

@@ -9,7 +9,7 @@ use sandbox_domain::state::record::ManagedSandbox;
 use sandbox_domain::{Notice, Result};
 
 use super::info::Info;
-use super::usage::{Detail, usage};
+use super::usage::Detail;
 use crate::context::Context;
 use crate::lifecycle::find::{self, Located};
 use crate::logging;
@@ -18,6 +18,11 @@ use crate::repository::protection;
 use crate::state::records;
 
 pub async fn status(context: &Context) -> Result<Info> {
+    describe(context, &locate(context).await?).await
+}
+
+/// Finds the task's long-lived sandbox, in whatever state.
+pub async fn locate(context: &Context) -> Result<Located> {
     let engine = find::engine_of_task(context).await?;
     let found = find::long_lived(context, &*engine).await?;
     let (OpenStep::Attach(sandbox)
@@ -27,14 +32,13 @@ pub async fn status(context: &Context) -> Result<Info> {
     else {
         return Err(context.not_found());
     };
-    describe(context, &Located { engine, sandbox: sandbox.clone() }).await
+    Ok(Located { engine, sandbox: sandbox.clone() })
 }
 
 pub async fn describe(context: &Context, located: &Located) -> Result<Info> {
     let Located { engine, sandbox } = located;
     logging::note_sandbox(sandbox.metadata.runtime, &sandbox.instance.id);
-    let mut info = Info::new(located);
-    info.usage = usage(context, located, Detail::Full).await;
+    let mut info = Info::measured(context, located, Detail::Full).await;
     if sandbox.metadata.private {
         return Ok(info);
     }

@@ -55,6 +55,9 @@ impl Sandbox {
     /// Sends `request` and `body`. They are sent again only after the guest has said that it is frozen, and did nothing.
     pub(crate) async fn exchange(&self, request: Request, body: &[u8]) -> Result<Exchange> {
         let context = self.context();
+        if !context.call.private && matches!(request, Request::Exec(_) | Request::File { .. }) {
+            context.host.note_use(&context.identity.name());
+        }
         let span = match request {
             Request::Exec(_) => call_span!(context, "exec"),
             Request::File { .. } => call_span!(context, "file"),

@@ -65,6 +65,10 @@ pub trait Documents: Records {
     /// Edits a task's state. No other process's change comes between the reading and the writing.
     fn change_state(&self, name: &str, edit: Edit<'_>) -> Result<()>;
     fn delete_state(&self, name: &str) -> Result<()>;
+    /// Notes that a task with a state is used now. This comes before every command, so it must be quick.
+    fn note_use(&self, name: &str);
+    /// When the task was last used, in milliseconds since 1970.
+    fn last_use(&self, name: &str) -> Option<u64>;
     /// The names of the private sandboxes that have git directories.
     fn private_names(&self) -> Vec<String>;
     fn load_private(&self, name: &str) -> Result<Option<Vec<u8>>>;

@@ -124,6 +124,11 @@ impl CreationMetadata {
         self.choices.given.copy_cwd.as_ref()?.dir()
     }
 
+    /// The user's directory, if the workspace is a copy or a mount of it.
+    pub fn users_dir(&self) -> Option<&Path> {
+        self.copied_dir().or_else(|| self.choices.given.mount_cwd.as_ref()?.dir())
+    }
+
     /// Whether it has all the mounts that `tools` need.
     pub fn has_mounts_for(&self, tools: &HostTools) -> bool {
         let has = |target: &Path| {

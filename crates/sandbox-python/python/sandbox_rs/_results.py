@@ -385,7 +385,11 @@ class Info:
     name: str
     private: bool
     created: int | None
-    """In seconds since 1970."""
+    """In seconds since 1970, as is `last_used`."""
+    last_used: int | None
+    """When a caller on this machine last started a command or a file operation in it."""
+    directory: str | None
+    """The directory of yours that its workspace is a copy or a mount of."""
     settings: dict[str, str]
     enforced: dict[str, bool]
     usage: Usage

@@ -8,20 +8,13 @@ use sandbox_core::Context;
 use sandbox_domain::agent::directory::{self, BINDING_FILE, BINDINGS, Binding};
 use sandbox_domain::mounts::directories::task_dir;
 use sandbox_domain::ports::{Documents, Records};
-use sandbox_domain::settings::Given;
 use sandbox_domain::state::identity::{Identity, Name};
-use sandbox_domain::state::record::{CreationMetadata, Record, TOMBSTONE};
+use sandbox_domain::state::record::{Record, TOMBSTONE};
 use sandbox_domain::{Error, Result};
 use sandbox_fs::{FileLock, LockMode};
 
 use crate::host::{LocalHost, path_error};
 use crate::settings::agents::nearest_binding;
-
-/// The user's directory that a sandbox has a copy or a mount of.
-pub fn directory_of(metadata: &CreationMetadata) -> Option<&Path> {
-    let Given { mount_cwd, .. } = &metadata.choices.given;
-    metadata.copied_dir().or(mount_cwd.as_ref().and_then(|mount| mount.dir()))
-}
 
 pub async fn load_record(host: &LocalHost, name: &str) -> Result<Option<Record>> {
     let stored = host.load(name).await?;
@@ -56,7 +49,7 @@ pub async fn find_task(
             record => record,
         };
         let is_free = || !task_dir(&host.state_dir, &name).exists();
-        if last.map_or_else(is_free, |last| directory_of(&last.metadata) == Some(dir)) {
+        if last.map_or_else(is_free, |last| last.metadata.users_dir() == Some(dir)) {
             return Ok((dir.into(), task, false));
         }
     }

@@ -14,7 +14,7 @@ use sandbox_domain::working_copy::incoming::check_not_home;
 use sandbox_domain::{Error, Result};
 use sandbox_protocol::shell_quote;
 
-use super::binding::{self, directory_of, find_task, load_record};
+use super::binding::{self, find_task, load_record};
 use super::files;
 use super::run::Run;
 use crate::host::LocalHost;
@@ -90,7 +90,7 @@ impl Launch {
         let given = &context.choices.given;
         if let Some(own) = existing
             .as_ref()
-            .and_then(directory_of)
+            .and_then(|metadata| metadata.users_dir())
             .filter(|_| given.copy_cwd.is_none() && given.mount_cwd.is_none())
         {
             dir = own.into();

@@ -3,7 +3,7 @@
 use std::fs::{self, DirEntry, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use async_trait::async_trait;
 use sandbox_domain::Result;
@@ -137,6 +137,19 @@ impl Documents for LocalHost {
             self.remove(STATES, name)?;
         }
         Ok(())
+    }
+
+    /// The time is that of the state's file.
+    fn note_use(&self, name: &str) {
+        let state = File::open(self.document_path(STATES, name));
+        if let Err(error) = state.and_then(|file| file.set_modified(SystemTime::now())) {
+            tracing::debug!(%error, "the task's last use is not noted");
+        }
+    }
+
+    fn last_use(&self, name: &str) -> Option<u64> {
+        let modified = fs::metadata(self.document_path(STATES, name)).ok()?.modified().ok()?;
+        modified.duration_since(UNIX_EPOCH).ok()?.as_millis().try_into().ok()
     }
 
     fn private_names(&self) -> Vec<String> {

@@ -4,7 +4,7 @@
 //! state_dir/records/NAME.json   what was last seen of a task
 //!           records/NAME.network.json   its rules for the network
 //!           gates/NAME/         its gate's socket, log and key
-//!           states/NAME.json    its mounts as they were at its last start, and the notices that are due
+//!           states/NAME.json    its mounts as they were at its last start, and the notices that are due; its mtime is the last use
 //!           history/PROFILE/NAME/   what was run in it
 //!           tasks/NAME/         its durable home and workspace, snapshots and baseline
 //!           agents/             the directories that tasks are bound to, and the hosts that are always allowed
@@ -13,6 +13,9 @@
 //!           native/, own/       the sandboxes of the native runtime, and of programs' own runtimes
 //!           images-1/           the native runtime's images, unless `image_dir` is set
 //!           logins-1/           what each image's login sets, for fresh commands
+//!           builds-1/           when each image's last build began
+//!           unpacked-1/, volumes-1/   the native runtime's unpacked snapshots, and its named volumes
+//!           serve-1/            a server's leases, templates and key
 //!           logs/               the logs of gates, relays and reapers
 //!           reaped/             when each profile was last reaped
 //!           paths-1/            where sandboxes could write: see `ledger`
