@@ -40,6 +40,7 @@ mod working_copy;
 pub use admin::bulk::Handled;
 pub use admin::info::Info;
 pub use admin::list::Listing;
+pub use admin::overview::{Overview, PendingChanges};
 pub use admin::usage::Usage;
 pub use call::Call;
 pub use context::Context;

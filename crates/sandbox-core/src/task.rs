@@ -19,6 +19,7 @@ use tracing::Instrument;
 use crate::admin::bulk::{self, Handled};
 use crate::admin::info::Info;
 use crate::admin::list::{self, Listing};
+use crate::admin::overview::{Overview, overview};
 use crate::admin::{by_id, status};
 use crate::build;
 use crate::context::Context;
@@ -83,6 +84,22 @@ impl Task {
     pub async fn status(&self) -> Result<Info> {
         let context = services::of_chosen(&self.0).await?;
         logged!(self.0, "status", status::status(&context)).await
+    }
+
+    /// The overview of the task's sandbox, or of the one with this name or id.
+    pub async fn overview(&self, id: Option<&str>) -> Result<Overview> {
+        let gather = async {
+            let (context, located) = match id {
+                Some(id) => by_id::find(&self.0, id).await?,
+                None => {
+                    let context = services::of_chosen(&self.0).await?;
+                    let located = status::locate(&context).await?;
+                    (context, located)
+                }
+            };
+            overview(&context, &located).await
+        };
+        logged!(self.0, "status", gather).await
     }
 
     pub async fn list(&self, listing: &Listing) -> Result<Vec<Info>> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sandbox_core::{Handled, Info, Listing, Reaped, Sandbox, Snapshots, Task};
+use sandbox_core::{Handled, Info, Listing, Overview, Reaped, Sandbox, Snapshots, Task};
 use sandbox_domain::Result;
 use sandbox_domain::lifecycle::reap::ReapPolicy;
 use sandbox_domain::lifecycle::remove::Removal;
@@ -45,6 +45,12 @@ impl Reap {
 }
 
 impl Manager {
+    /// The name of the task that it acts on.
+    #[doc(hidden)]
+    pub fn task(&self) -> &str {
+        self.task.context().identity.task.as_str()
+    }
+
     /// The sandboxes of the profile, on every runtime.
     pub async fn list(&self) -> Result<Vec<Info>> {
         self.list_with(Listing::default()).await
@@ -123,6 +129,12 @@ impl Manager {
         self.task.status_by_id(id).await
     }
 
+    /// The status of the task's sandbox or of the one with this name or id, with its changes, jobs and hosts.
+    #[doc(hidden)]
+    pub async fn overview(&self, id: Option<&str>) -> Result<Overview> {
+        self.task.overview(id).await
+    }
+
     /// As [`remove`](Self::remove), for the sandbox with this name or id, which may be a private one.
     #[doc(hidden)]
     pub async fn remove_by_id(&self, id: &str) -> Result<bool> {
@@ -143,8 +155,6 @@ impl Manager {
 
 impl std::fmt::Debug for Manager {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Manager")
-            .field("task", &self.task.context().identity.task.as_str())
-            .finish_non_exhaustive()
+        f.debug_struct("Manager").field("task", &self.task()).finish_non_exhaustive()
     }
 }

@@ -13,7 +13,7 @@ use crate::lifecycle::remove::{self, remove_private};
 use crate::session::sandbox::Sandbox;
 
 /// Finds the sandbox with this name or id, and makes a context for its task.
-async fn find(context: &Context, id: &str) -> Result<(Context, Located)> {
+pub async fn find(context: &Context, id: &str) -> Result<(Context, Located)> {
     let has_id = |Located { sandbox, .. }: &Located| {
         sandbox.instance.name == id || sandbox.instance.id == id
     };

@@ -4,5 +4,6 @@ pub mod bulk;
 pub mod by_id;
 pub mod info;
 pub mod list;
+pub mod overview;
 pub mod status;
 pub mod usage;

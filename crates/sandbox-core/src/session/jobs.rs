@@ -28,7 +28,7 @@ pub struct Job {
 }
 
 impl Job {
-    pub(super) fn new(job: sandbox_protocol::Job) -> Self {
+    pub(crate) fn new(job: sandbox_protocol::Job) -> Self {
         let (outcome, exit_code) = job.finished.map(|finished| outcome(finished.ending)).unzip();
         let state = match (job.running, outcome) {
             (true, _) => "running",
@@ -55,6 +55,7 @@ impl Job {
     }
 
     /// Whether [`Sandbox::attach`] can show it.
+    #[doc(hidden)]
     pub fn has_screen(&self) -> bool {
         self.has_screen
     }

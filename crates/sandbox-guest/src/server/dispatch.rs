@@ -20,7 +20,9 @@ use crate::{detached, files, jobs, network, service};
 /// Reads a channel's request, serves it, and sends the reply.
 pub async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
     let Ok(mut request) = channel.receiver.message().await else { return };
-    let _busy = (!matches!(request, Request::Gate | Request::Usage)).then(|| guest.lifetime.busy());
+    // A status keeps no sandbox awake.
+    let is_work = !matches!(request, Request::Gate | Request::Usage | Request::JobList);
+    let _busy = is_work.then(|| guest.lifetime.busy());
     let mut in_flight = None;
     if let Request::UnlessFrozen { request: inner } = request {
         if guest.freezer.is_frozen() {

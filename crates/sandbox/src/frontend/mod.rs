@@ -6,6 +6,6 @@ mod wording;
 
 pub use errors::setup_error;
 pub use text::{
-    change_summary, job_state, notice_line, progress_text, snapshot_notices, snapshot_row,
+    ago, change_summary, job_state, notice_line, progress_text, snapshot_notices, snapshot_row,
 };
 pub use wording::{for_shell, is_switch};

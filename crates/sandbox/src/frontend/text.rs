@@ -63,10 +63,10 @@ pub fn snapshot_notices(snapshots: &[Snapshot]) -> Vec<Notice> {
 
 /// A snapshot's name, age and size.
 pub fn snapshot_row(snapshot: &Snapshot) -> [String; 3] {
-    let age = SystemTime::now().duration_since(snapshot.created()).unwrap_or_default();
-    [
-        snapshot.name().into(),
-        format!("{} ago", HumanDuration(age)),
-        HumanBytes(snapshot.size()).to_string(),
-    ]
+    [snapshot.name().into(), ago(snapshot.created()), HumanBytes(snapshot.size()).to_string()]
+}
+
+/// How long ago `time` was, as in `2 hours ago`.
+pub fn ago(time: SystemTime) -> String {
+    format!("{} ago", HumanDuration(time.elapsed().unwrap_or_default()))
 }
