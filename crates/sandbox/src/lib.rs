@@ -54,9 +54,8 @@ pub use runtime_fake::Fake;
 #[cfg(feature = "gate")]
 pub use sandbox_core::{Allowlist, Decision, Network, Rules};
 pub use sandbox_core::{
-    AtDeadline, Attached, Changes, Command, Control, Detached, Event, FileChange, FileEvent,
-    FileInfo, FileKind, Files, Fork, Forward, Handled, Info, Job, Listing, Outcome, Output, Port,
-    Process, Reaped, Sandbox, Snapshot, Snapshots, Usage, Watch,
+    Changes, Command, Control, Event, FileInfo, FileKind, Files, Fork, Forward, Handled, Info, Job,
+    Listing, Outcome, Output, Port, Process, Reaped, Sandbox, Snapshot, Snapshots, Usage,
 };
 #[cfg(feature = "gate")]
 pub use sandbox_domain::network::log::Connection;
@@ -72,8 +71,9 @@ pub use settings::Settings;
 pub mod internal {
     #[cfg(all(feature = "native", target_os = "linux"))]
     pub use runtime_native::StoredImage;
-    pub use sandbox_core::{MAX_SCRIPT, Whereabouts, gap, with_gap};
+    pub use sandbox_core::{MAX_SCRIPT, Overview, PendingChanges, Whereabouts, gap, with_gap};
     pub use sandbox_domain::diagnostics::hint::{Action, HintTerm};
+    pub use sandbox_domain::diagnostics::{shell_word, spelling};
     pub use sandbox_domain::printable;
     pub use sandbox_domain::settings::units::{ByteSize, TimeSpan};
     pub use sandbox_domain::settings::{SETTINGS, Scope, Setting, Shape, Topic};
@@ -93,6 +93,7 @@ pub mod internal {
     /// What `sandbox serve` is a front end to.
     #[cfg(feature = "serve")]
     pub mod serve {
+        pub use sandbox_core::{AtDeadline, Attached, Detached, FileChange, FileEvent};
         pub use sandbox_domain::serve::egress::Egress;
         pub use sandbox_domain::serve::id_of;
         pub use sandbox_domain::serve::launch::Size;

@@ -2,10 +2,8 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use sandbox::{
-    AtDeadline, Command, ErrorKind, Event, FileChange, FileEvent, FileKind, NoticeKind, Outcome,
-    Settings, State,
-};
+use sandbox::internal::serve::{AtDeadline, FileChange, FileEvent};
+use sandbox::{Command, ErrorKind, Event, FileKind, NoticeKind, Outcome, Settings, State};
 use tokio::io::AsyncReadExt;
 
 use crate::process::run;
@@ -74,7 +72,10 @@ mod inner {
         assert!(
             matches!(attached.next().await?, Event::Finished(output) if output.exit_code() == 3)
         );
-        assert_eq!(sandbox.detached(pid).signal(9).await.unwrap_err().kind(), ErrorKind::NotFound);
+        assert_eq!(
+            sandbox.detached(pid).send_signal(9).await.unwrap_err().kind(),
+            ErrorKind::NotFound
+        );
 
         let mut endless =
             sandbox.spawn_detached(Command::program(["sleep", "600"]), "", None).await?;

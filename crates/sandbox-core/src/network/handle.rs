@@ -130,6 +130,7 @@ impl Network {
     }
 
     /// Adds a rule of `allow` to this task, and to every task in which an agent has been or will be started.
+    #[doc(hidden)]
     pub async fn always_allow(&self, rule: &str) -> Result<Vec<Notice>> {
         let mut notices = self.add(Rules::new().allow([rule])).await?;
         let rule = rule.parse()?;

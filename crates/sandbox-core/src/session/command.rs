@@ -115,7 +115,7 @@ impl Command {
         Self { one_stream: true, ..self }
     }
 
-    /// Makes [`Sandbox::spawn`](crate::Sandbox::spawn) wait until the command has a process, for [`Control::pid`](crate::Control::pid) and [`Control::signal`](crate::Control::signal).
+    /// Makes [`Sandbox::spawn`](crate::Sandbox::spawn) wait until the command has a process, for [`Control::pid`](crate::Control::pid) and [`Control::send_signal`](crate::Control::send_signal).
     pub fn with_pid(self) -> Self {
         Self { reports_pid: true, ..self }
     }

@@ -24,6 +24,7 @@ pub struct Attached {
     is_on_terminal: bool,
 }
 
+#[doc(hidden)]
 impl Sandbox {
     /// Starts a [`Command::program`] that goes on when this process ends, on a terminal of `size` rows and columns if one is given.
     ///
@@ -88,7 +89,7 @@ impl Detached {
     }
 
     /// Sends its process group a signal, by its number on Linux.
-    pub async fn signal(&self, signal: u8) -> Result<()> {
+    pub async fn send_signal(&self, signal: u8) -> Result<()> {
         self.act(DetachedAction::Signal { signal }).await
     }
 

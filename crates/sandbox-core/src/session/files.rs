@@ -76,6 +76,7 @@ impl FileInfo {
     }
 
     /// What it leads to, if it is a link and that is there.
+    #[doc(hidden)]
     pub fn target_kind(&self) -> Option<FileKind> {
         self.0.target_mode.map(FileKind::of)
     }
@@ -208,8 +209,8 @@ impl Files {
     }
 
     /// Gives a file or a directory another name on the same file system, in one step. A file that has that name is replaced.
-    pub async fn rename(&self, from: &str, to: &str) -> Result<()> {
-        self.fetch(from, FileAction::Rename { to: check_text("the new path", to.into())? })
+    pub async fn rename(&self, source: &str, target: &str) -> Result<()> {
+        self.fetch(source, FileAction::Rename { to: check_text("the new path", target.into())? })
             .await
             .map(drop)
     }

@@ -18,6 +18,7 @@ pub enum AtDeadline {
     Pause,
 }
 
+#[doc(hidden)]
 impl Sandbox {
     /// Holds the processes that run now still until [`resume`](Self::resume), and drops the deadline. They keep their memory.
     pub async fn pause(&self) -> Result<()> {

@@ -295,7 +295,7 @@ impl Control {
 
     /// Sends a signal, by its number on Linux. A lone program gets it itself, and a longer script's whole process group does.
     /// It is no error if the command is over.
-    pub async fn signal(&self, signal: u8) -> Result<()> {
+    pub async fn send_signal(&self, signal: u8) -> Result<()> {
         let no_pid = || {
             Error::invalid(
                 "the command has no known process",

@@ -32,6 +32,7 @@ impl Sandbox {
     /// Starts a job on a terminal, and attaches to it. Listings call it `title`.
     ///
     /// Dropping the process only detaches, and [`attach`](Self::attach) returns to it.
+    #[doc(hidden)]
     pub async fn start_attached(
         &self,
         command: impl Into<Command>,
@@ -51,6 +52,7 @@ impl Sandbox {
     /// Attaches to a job from [`start_attached`](Self::start_attached), in place of any other terminal.
     ///
     /// The first output redraws its screen. If it is over, its result follows that. Dropping the process detaches.
+    #[doc(hidden)]
     pub async fn attach(&self, id: &str, rows: u16, columns: u16) -> Result<Process> {
         let request = Request::JobAttach { id: job_id(id)?, rows, columns };
         Ok(Process::new(self.exchange(request, &[]).await?, SessionId::new(None, "")))

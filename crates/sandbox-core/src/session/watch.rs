@@ -35,6 +35,7 @@ pub enum FileChange {
 /// A directory that is being watched, until this is dropped.
 pub struct Watch(Exchange);
 
+#[doc(hidden)]
 impl Files {
     /// Watches a directory, and with `recursive` all below it, whichever user may read them.
     pub async fn watch(&self, path: &str, recursive: bool) -> Result<Watch> {
@@ -42,19 +43,16 @@ impl Files {
     }
 
     /// Starts a watch that the sandbox keeps, so that any handle can take its events. Gives its id.
-    #[doc(hidden)]
     pub async fn start_watch(&self, path: &str, recursive: bool) -> Result<String> {
         Ok(self.begin_watch(path, recursive, false).await?.1)
     }
 
     /// Takes the events that such a watch has gathered.
-    #[doc(hidden)]
     pub async fn take_events(&self, id: &str) -> Result<Vec<FileEvent>> {
         let request = Request::WatchEvents { id: id.into() };
         events(&mut self.sandbox.exchange(request, &[]).await?).await
     }
 
-    #[doc(hidden)]
     pub async fn stop_watch(&self, id: &str) -> Result<()> {
         self.sandbox.ask_to(Request::Unwatch { id: id.into() }).await
     }

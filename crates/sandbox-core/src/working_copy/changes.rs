@@ -171,7 +171,7 @@ impl Changes {
     }
 
     /// What only the sandbox has, as a part of a sentence: unapplied changes, and commits off its branch. `None` if there is nothing.
-    pub async fn unapplied_work(&self) -> Result<Option<String>> {
+    pub(crate) async fn unapplied_work(&self) -> Result<Option<String>> {
         let call = CopyCall { sandbox: &self.sandbox, to: self.to.clone(), needs: Needs::Baseline };
         let work = call.run(Vec::new(), |copy, source, selection, guest| {
             let found =

@@ -123,7 +123,7 @@ impl Process {
 
     fn signal(&self, number: u8) -> PyResult<Call> {
         Call::on(&self.control, move |control| async move {
-            Ok(control.signal(number).await.map(|()| true)?)
+            Ok(control.send_signal(number).await.map(|()| true)?)
         })
     }
 

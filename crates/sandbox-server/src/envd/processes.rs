@@ -12,7 +12,8 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use futures_util::stream::{self, StreamExt};
 use sandbox::internal::serve::Served;
-use sandbox::{Attached, Detached, ErrorKind, Event, Outcome, Output};
+use sandbox::internal::serve::{Attached, Detached};
+use sandbox::{ErrorKind, Event, Outcome, Output};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -300,7 +301,7 @@ pub async fn signal(call: Call<About>) -> Answer {
             .into());
         }
     };
-    call.message.process.find(&call.served).await?.signal(number).await?;
+    call.message.process.find(&call.served).await?.send_signal(number).await?;
     Ok(Json(json!({})))
 }
 

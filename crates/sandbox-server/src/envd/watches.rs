@@ -3,7 +3,8 @@
 use axum::Json;
 use axum::response::Response;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
-use sandbox::{FileChange, FileEvent, Files};
+use sandbox::Files;
+use sandbox::internal::serve::{FileChange, FileEvent};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use sandbox_core::{Command, Event, Files, Outcome, Output, Sandbox};
+use sandbox_core::{AtDeadline, Command, Event, Files, Outcome, Output, Sandbox};
 use sandbox_domain::serve::launch::DEFAULT_USER;
 use sandbox_domain::serve::lease::{Lease, Phase};
 use sandbox_domain::{Error, ErrorKind, Result};
 use tokio::time::{Instant, sleep};
 
 use super::backend::Handle;
-use crate::AtDeadline;
 
 /// How long a template's ready command may fail. E2B's clients wait 60 s for a new sandbox.
 const READY_TIMEOUT: Duration = Duration::from_secs(50);
