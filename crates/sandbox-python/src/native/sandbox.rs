@@ -66,10 +66,11 @@ impl Sandbox {
         &self,
         paths: Vec<PathBuf>,
         exclude: Vec<String>,
+        to: Option<PathBuf>,
         snapshot: Option<String>,
     ) -> PyResult<Call> {
         Call::on(&self.0, |sandbox| async move {
-            let changes = selected(&sandbox, paths, exclude, None);
+            let changes = selected(&sandbox, paths, exclude, to);
             let (changes, directory) = match snapshot {
                 Some(snapshot) => (changes.since(snapshot), None),
                 None => (changes.clone(), Some(changes.directory().await?.display().to_string())),
@@ -93,9 +94,9 @@ impl Sandbox {
         })
     }
 
-    fn undo_apply(&self, dry_run: bool) -> PyResult<Call> {
+    fn undo_apply(&self, to: Option<PathBuf>, dry_run: bool) -> PyResult<Call> {
         Call::on(&self.0, |sandbox| async move {
-            json(&sandbox.changes().dry_run(dry_run).undo().await?)
+            json(&selected(&sandbox, Vec::new(), Vec::new(), to).dry_run(dry_run).undo().await?)
         })
     }
 

@@ -100,5 +100,8 @@ def test_a_day_of_work_on_a_repository(world):
     assert "x.tmp" in task.unapplied_work()
     with Sandbox.open_for_changes("a") as box:
         assert [change.path for change in box.apply("x.tmp")] == ["x.tmp"]
+        moved = Path.cwd().rename(f"{Path.cwd()}-moved")
+        assert box.diff(to=moved).directory == str(moved)
+        assert [change.path for change in box.undo_apply(to=moved)] == ["x.tmp"]
     task.rollback("start", only="/workspace")
     assert task.unapplied_work() is None
