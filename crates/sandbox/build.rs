@@ -35,6 +35,13 @@ fn build() -> Result<()> {
         return embed(&out, &[]);
     }
 
+    // For a build whose linker cannot make a static program, as that of the manylinux wheel.
+    println!("cargo::rerun-if-env-changed=PREBUILT_SANDBOX_GUEST");
+    if let Some(prebuilt) = env::var_os("PREBUILT_SANDBOX_GUEST") {
+        println!("cargo::rerun-if-changed={}", prebuilt.display());
+        return embed(&out, &fs::read(prebuilt)?);
+    }
+
     // Shared by all profiles, so that clippy, the tests and a release build it once between them.
     let target_dir = out.ancestors().find(|dir| dir.join("CACHEDIR.TAG").exists());
     let shim = target_dir.unwrap_or(&out).join("sandbox-guest");
