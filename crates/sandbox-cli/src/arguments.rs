@@ -3,15 +3,14 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use clap::error::ErrorKind;
 use clap::{ArgMatches, FromArgMatches};
 use sandbox::internal::{TimeSpan, is_switch};
 use sandbox::{Error, Settings};
 
 use crate::commands::{Action, JobAction, RunOptions, command, frequent_command};
 use crate::console::Console;
-use crate::exit_code::FAILED;
 use crate::flags::{self, Common};
+use crate::usage;
 
 pub struct Invocation {
     pub action: Action,
@@ -21,8 +20,7 @@ pub struct Invocation {
 
 /// Parses `words`. For bad usage, `--help` and `--version`, it prints the answer and gives the exit code.
 pub fn parse(words: &[OsString]) -> Result<Invocation, u8> {
-    let wants_json = || words.iter().take_while(|word| *word != "--").any(|word| word == "--json");
-    let usage = |error| usage_error(&error, wants_json());
+    let usage = |error| usage::answer(error, words);
     let name = words.get(1).and_then(|word| word.to_str());
     // Help and errors come from the whole command line, which has all their text.
     let frequent = name.and_then(frequent_command);
@@ -86,26 +84,4 @@ fn refuse_detached_value(flag: &str, command: &[OsString]) -> Result<(), Error> 
         }
         _ => Ok(()),
     }
-}
-
-/// Prints clap's error in our own form, or its help, and gives the exit code.
-fn usage_error(error: &clap::Error, json: bool) -> u8 {
-    if matches!(
-        error.kind(),
-        ErrorKind::DisplayHelp
-            | ErrorKind::DisplayVersion
-            | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
-    ) {
-        // A reader that has gone, as with `--help | head`, is no failure.
-        let _ = error.print();
-        return if error.use_stderr() { FAILED } else { 0 };
-    }
-    let text = error.to_string();
-    let mut message = text.trim_start_matches("error: ");
-    for trailer in ["\n\nUsage:", "\n\nFor more"] {
-        message = message.split_once(trailer).map_or(message, |(before, _)| before);
-    }
-    let hint = "options go after the command's name and before COMMAND; add --help to see them";
-    Console { json, ..Console::default() }
-        .fail(&Error::invalid(message.replace("\n\n", "\n"), hint))
 }

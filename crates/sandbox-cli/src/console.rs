@@ -7,9 +7,11 @@ use std::time::Duration;
 
 use comfy_table::Table;
 use indicatif::ProgressBar;
-use sandbox::internal::{for_shell, notice_line, printable, progress_text};
+use sandbox::internal::{notice_line, printable, progress_text};
 use sandbox::{Error, Notice, Progress};
 use serde::Serialize;
+
+use crate::wording::for_this_call;
 
 /// Prints as `--json`, `--quiet` and `--verbose` ask. A failed write to stderr is ignored: nowhere is left to report it.
 #[derive(Default, Clone, Copy)]
@@ -27,6 +29,21 @@ pub fn time(seconds: u64) -> String {
 /// A table's cell, with a dash for no value.
 pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or("-".into(), |value| value.to_string())
+}
+
+/// A count with its noun, as in `2 files`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// The first few of `items`, and how many more there are.
+pub fn first_few(items: &[impl AsRef<str>]) -> String {
+    const MAX_NAMED: usize = 5;
+    let named = Vec::from_iter(items.iter().take(MAX_NAMED).map(AsRef::as_ref)).join(", ");
+    match items.len().saturating_sub(MAX_NAMED) {
+        0 => printable(&named, false),
+        more => format!("{} and {more} more", printable(&named, false)),
+    }
 }
 
 impl Console {
@@ -48,9 +65,15 @@ impl Console {
         if self.json {
             return self.print_json(&items);
         }
+        self.table(&header, items.iter().map(|item| row(item).into()));
+    }
+
+    pub fn table(&self, header: &[&str], rows: impl Iterator<Item = Vec<String>>) {
         let mut table = Table::new();
         table.load_style(comfy_table::presets::NOTHING).set_header(header);
-        table.add_rows(items.iter().map(|item| row(item).map(|cell| printable(&cell, false))));
+        table.add_rows(
+            rows.map(|row| Vec::from_iter(row.iter().map(|cell| printable(cell, false)))),
+        );
         table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
         self.text(table.trim_fmt());
     }
@@ -59,6 +82,13 @@ impl Console {
     pub fn remark(&self, text: impl Display) {
         if !self.quiet {
             let _ = writeln!(std::io::stderr(), "sandbox: {text}");
+        }
+    }
+
+    /// Tells a person at a terminal what a command has changed. A script has the exit status.
+    pub fn confirm(&self, text: impl Display) {
+        if !self.json && std::io::stderr().is_terminal() {
+            self.remark(printable(&text.to_string(), false));
         }
     }
 
@@ -96,7 +126,7 @@ impl Console {
 
     /// As [`fail`](Self::fail), with the notices that came before the error.
     pub fn fail_after(&self, notices: &[Notice], error: &Error) -> u8 {
-        let error = error.worded(for_shell);
+        let error = error.worded(for_this_call);
         let json = serde_json::json!({ "error": error });
         match (self.json, notices) {
             (true, []) => self.print_json(&json),

@@ -4,11 +4,12 @@ use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches, Args};
 use sandbox::Settings;
-use sandbox::internal::{SETTINGS, Setting, Shape, Topic, for_shell, with_bindings, with_wording};
+use sandbox::internal::{SETTINGS, Setting, Shape, Topic, with_bindings, with_wording};
 
 use crate::console::Console;
+use crate::wording::{self, TaskFlags};
 
-const COMMON: &str = "Common options";
+pub const COMMON: &str = "Common options";
 
 #[derive(Args)]
 #[command(about = None, long_about = None, next_help_heading = COMMON)]
@@ -67,7 +68,10 @@ fn heading(topic: Topic) -> &'static str {
 }
 
 fn flag(setting: &Setting) -> Option<Arg> {
-    let help = format!("{} [default: {}]", setting.row.help, setting.row.default);
+    let help = match setting.row.default {
+        "none" | "false" | "[]" | "{}" => setting.row.help.into(),
+        default => format!("{} [default: {default}]", setting.row.help),
+    };
     let flag = Arg::new(setting.key)
         .long(setting.key.replace('_', "-"))
         .help(help)
@@ -95,6 +99,7 @@ fn flag(setting: &Setting) -> Option<Arg> {
 
 /// The environment's settings, with those of the flags over them.
 pub fn settings(mut common: Common, matches: &ArgMatches, console: &Console) -> Settings {
+    wording::repeat_in_hints(task_flags(&common, matches));
     let mut settings =
         Settings::from_environment().recreate(common.recreate).on_progress(console.progress());
     if let Some(task) = common.task.pop() {
@@ -115,5 +120,18 @@ pub fn settings(mut common: Common, matches: &ArgMatches, console: &Console) -> 
             _ => settings.set_list(key, values),
         };
     }
-    with_wording(with_bindings(settings), for_shell)
+    with_wording(with_bindings(settings), wording::for_this_call)
+}
+
+/// The flags without which another call would not find this one's task.
+fn task_flags(common: &Common, matches: &ArgMatches) -> TaskFlags {
+    let setting = |key| matches.get_one::<String>(key).cloned();
+    let others = [
+        ("profile", common.profile.clone()),
+        ("config", common.config.as_ref().map(|file| file.to_string_lossy().into())),
+        ("state-dir", setting("state_dir")),
+        ("label-namespace", setting("label_namespace")),
+    ];
+    let others = others.into_iter().filter_map(|(flag, value)| Some((flag, value?))).collect();
+    TaskFlags { task: common.task.last().cloned(), others }
 }

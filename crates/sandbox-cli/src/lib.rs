@@ -9,11 +9,14 @@ mod console;
 mod docs;
 mod exit_code;
 mod flags;
+mod help;
 mod logging;
 mod signals;
 mod stdio;
 mod terminal;
+mod usage;
 mod with_sandbox;
+mod wording;
 
 use std::ffi::OsString;
 use std::path::PathBuf;

@@ -260,3 +260,39 @@ fn a_pipe_is_read_if_it_has_a_writer_and_refused_if_none_comes() {
     assert!(String::from_utf8_lossy(&output.stdout).contains("memory = 1g"), "{output:?}");
     caller.refuses("invalid_input", &["plan", "--config", "pipe"], &["pipe"]);
 }
+
+#[test]
+fn a_name_is_offered_only_if_it_is_near_and_would_work() {
+    let caller = Caller::new();
+    caller.write("near.toml", "cpu = 1");
+    caller.write("far.toml", "banana = 1");
+    let cases: [(&[&str], &str); 10] = [
+        (&["exce", "true"], "did you mean `sandbox exec`?"),
+        (&["logs", "1"], "did you mean `sandbox job logs`?"),
+        (&["snapshot", "svae", "a"], "did you mean `sandbox snapshot save`?"),
+        (&["cp", "a", "b"], "`sandbox --help` lists the commands"),
+        (&["exec", "--memroy", "1g", "true"], "did you mean --memory?"),
+        (&["exec", "--rm", "true"], "`sandbox exec --help` lists the options"),
+        (&["run", "--detatch", "true"], "`sandbox run --help` lists the options"),
+        (&["--task", "a", "ls"], "put --task after the command's name"),
+        (&["plan", "--config", "near.toml"], "did you mean `cpus`?"),
+        (&["plan", "--config", "far.toml"], "the reference lists the settings"),
+    ];
+    for (arguments, hint) in cases {
+        let (code, text) = caller.run(&[], arguments);
+        assert_eq!((code, text.lines().nth(1)), (125, Some(&*format!("hint: {hint}"))), "{text}");
+    }
+}
+
+#[test]
+fn only_the_long_help_has_every_setting() {
+    let caller = Caller::new();
+    let help = |arguments: &[&str]| caller.run(&[], arguments).1;
+    assert!(help(&["--help"]).contains("\nYour repository:\n  diff "));
+    for short in [help(&["exec", "-h"]), help(&["exec", "-ih"]), help(&["net", "add", "-h"])] {
+        assert!(short.contains("--task") && !short.contains("--kube-context"), "{short}");
+    }
+    for long in [help(&["exec", "--help"]), help(&["help", "net", "add"])] {
+        assert!(long.contains("--kube-context"), "{long}");
+    }
+}

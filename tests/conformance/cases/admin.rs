@@ -47,9 +47,12 @@ fn usage_is_shown_and_asking_neither_wakes_nor_keeps_awake(w: &World) {
             "{usage}"
         );
     }
-    assert!(w.ok(quick).contains(" MiB") && w.ok(&["status"]).contains("memory in use"));
+    assert!(w.ok(quick).contains(" MiB") && w.ok(&["status"]).contains(" MiB of memory"));
     w.sh("pkill python3");
-    eventually("it has stopped, though it was asked about", || w.state() == "stopped");
+    eventually("it has stopped, though it was asked about", || {
+        w.ok(&["status"]);
+        w.state() == "stopped"
+    });
     let stopped = &w.json(&["ls", "--usage"])[0];
     assert_eq!(
         (&stopped["state"], &stopped["usage"]["memory_bytes"]),

@@ -57,6 +57,7 @@ mod setup;
 mod shell_state;
 mod snapshot_roots;
 mod snapshots;
+mod status_and_hints;
 mod suspended_callers;
 mod terminal;
 mod token_leaks;
@@ -122,6 +123,7 @@ pub const ALL: &[&[crate::Case]] = &[
     shell_state::CASES,
     snapshot_roots::CASES,
     snapshots::CASES,
+    status_and_hints::CASES,
     suspended_callers::CASES,
     terminal::CASES,
     token_leaks::CASES,

@@ -1,77 +1,15 @@
-//! `ls`, `status`, `history`, `reap`, `plan` and `doctor`, which look at sandboxes from outside.
+//! `history`, `reap`, `plan` and `doctor`, which look at sandboxes from outside.
 
 use std::time::Duration;
 
-use indicatif::HumanBytes;
-use sandbox::internal::{TimeSpan, for_shell, printable};
-use sandbox::{Checkup, Info, Listing, Manager, PastCommand, Reap, Result};
+use sandbox::internal::{TimeSpan, printable};
+use sandbox::{Checkup, Manager, PastCommand, Reap, Result};
 use serde_json::json;
 
+use super::listing::print_sandboxes;
 use crate::console::{Console, or_dash, time};
 use crate::exit_code::FAILED;
-
-/// What a sandbox uses, each amount after its label.
-fn usage(info: &Info) -> [(&'static str, Option<String>); 4] {
-    let usage = info.usage();
-    let size = |bytes| HumanBytes(bytes).to_string();
-    [
-        ("memory in use", usage.memory_bytes.map(size)),
-        ("cpu time", usage.cpu_seconds.map(|seconds| format!("{seconds:.1} s"))),
-        ("pids in use", usage.pids.map(|pids| pids.to_string())),
-        ("on disk", usage.disk_bytes.map(size)),
-    ]
-}
-
-fn print_sandboxes(infos: &[Info], console: &Console) {
-    let row = |info: &Info| {
-        let task = format!("{}{}", info.task(), if info.is_private() { " (private)" } else { "" });
-        let [memory, cpu, pids, disk] = usage(info).map(|(_, amount)| or_dash(amount));
-        [
-            task,
-            info.profile().into(),
-            info.state().to_string(),
-            info.runtime().to_string(),
-            info.image().unwrap_or("-").into(),
-            info.name().into(),
-            memory,
-            cpu,
-            pids,
-            disk,
-        ]
-    };
-    let header =
-        ["TASK", "PROFILE", "STATE", "RUNTIME", "IMAGE", "NAME", "MEMORY", "CPU", "PIDS", "DISK"];
-    console.list(infos, header, row);
-}
-
-pub async fn list(manager: &Manager, listing: Listing, console: &Console) -> Result<u8> {
-    print_sandboxes(&manager.list_with(listing).await?, console);
-    Ok(0)
-}
-
-pub async fn status(manager: &Manager, id: Option<&str>, console: &Console) -> Result<u8> {
-    let info = match id {
-        Some(id) => manager.status_by_id(id).await?,
-        None => manager.status().await?,
-    };
-    if console.json {
-        console.print_json(&info);
-        return Ok(0);
-    }
-    let state = info.state().to_string();
-    let mut rows = vec![("task", info.task()), ("profile", info.profile()), ("state", &state)];
-    rows.extend([("name", info.name()), ("id", info.id())]);
-    let usage = usage(&info);
-    rows.extend(usage.iter().filter_map(|(key, amount)| Some((*key, amount.as_deref()?))));
-    for (key, value) in rows.into_iter().chain(info.settings()) {
-        let enforced = info
-            .is_enforced(key)
-            .map_or("", |enforced| if enforced { " (enforced)" } else { " (NOT enforced)" });
-        console.text(format_args!("{key:<17} {}{enforced}", printable(value, false)));
-    }
-    console.notices(info.notices());
-    Ok(0)
-}
+use crate::wording::for_this_call;
 
 pub async fn history(manager: &Manager, console: &Console) -> Result<u8> {
     let commands = manager.history().await?;
@@ -105,7 +43,7 @@ pub async fn reap(
     }
     let mut reaped = manager.reap(options).await;
     for failure in &mut reaped.failures {
-        *failure = failure.worded(for_shell);
+        *failure = failure.worded(for_this_call);
     }
     if console.json {
         let mut json = json!(reaped);
@@ -147,7 +85,7 @@ pub async fn plan(manager: &Manager, console: &Console) -> Result<u8> {
 pub async fn doctor(manager: &Manager, console: &Console) -> u8 {
     let mut checkups = manager.doctor().await;
     for error in checkups.iter_mut().filter_map(|checkup| checkup.error.as_mut()) {
-        *error = error.worded(for_shell);
+        *error = error.worded(for_this_call);
     }
     if console.json {
         console.print_json(&checkups);

@@ -6,18 +6,17 @@ use std::os::unix::ffi::OsStringExt;
 use std::time::Duration;
 
 use clap::Args;
-use sandbox::internal::{AgentChoice, Launch, Run, Summary, printable};
+use sandbox::internal::{AgentChoice, Launch, Run, Summary};
 use sandbox::{
     Command, Error, ErrorKind, Job, NoticeKind, Output, Process, Result, Sandbox, Settings,
 };
 
 use super::exec::{self, Capture};
-use crate::console::Console;
+use crate::console::{Console, counted, first_few};
 use crate::signals::Signals;
 use crate::terminal::{self, Ending, Terminal};
 use crate::with_sandbox::with_sandbox;
-
-const MAX_HOSTS_NAMED: usize = 5;
+use crate::wording::command_for;
 
 #[derive(Args)]
 pub struct AgentOptions {
@@ -179,7 +178,7 @@ async fn show(
         Ending::Detached => {
             console.remark(format_args!(
                 "detached, and the agent works on: {}",
-                command_for(run, "attach")
+                command_for(run.named_task(), "attach")
             ));
             Ok(0)
         }
@@ -204,19 +203,17 @@ async fn finish(sandbox: &Sandbox, run: &Run, output: Option<Output>, console: &
         run.summary(sandbox).await;
     // They are about the comparison, and `diff` gives them again.
     drop(sandbox.take_notices());
-    let count =
-        |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     let [diff, apply, branch, approve] = ["diff", "apply", "apply --branch NAME", "net approve"]
-        .map(|words| command_for(run, words));
+        .map(|words| command_for(run.named_task(), words));
     match (files, is_mounted) {
         (Some(0), false) => console.remark("no file changed"),
         (Some(0) | None, true) => {}
         (Some(files), true) => console.remark(format_args!(
             "{} changed and not committed: `git status`",
-            count(files, "file")
+            counted(files, "file")
         )),
         (Some(files), false) => {
-            console.remark(format_args!("{} changed: {diff}, then {apply}", count(files, "file")))
+            console.remark(format_args!("{} changed: {diff}, then {apply}", counted(files, "file")))
         }
         (None, false) => {
             console.remark(format_args!("the changed files could not be counted: {diff}"))
@@ -224,31 +221,19 @@ async fn finish(sandbox: &Sandbox, run: &Run, output: Option<Output>, console: &
     }
     if commits > commits_elsewhere {
         let next = if is_mounted { "`git log`" } else { &branch };
-        console
-            .remark(format_args!("{} made: {next}", count(commits - commits_elsewhere, "commit")));
+        console.remark(format_args!(
+            "{} made: {next}",
+            counted(commits - commits_elsewhere, "commit")
+        ));
     }
     if commits_elsewhere > 0 {
-        let (made, shell) = (count(commits_elsewhere, "commit"), command_for(run, "shell"));
+        let (made, shell) =
+            (counted(commits_elsewhere, "commit"), command_for(run.named_task(), "shell"));
         console.remark(format_args!(
             "{made} made on another branch: switch to it in {shell}, then {branch}"
         ));
     }
     if !refused.is_empty() {
-        let more = if refused.len() > MAX_HOSTS_NAMED { ", …" } else { "" };
-        let named = printable(&refused[..refused.len().min(MAX_HOSTS_NAMED)].join(", "), false);
-        console.remark(format_args!("refused {named}{more}: {approve}"));
-    }
-}
-
-/// A command of ours for the agent's task, as the user would type it here.
-fn command_for(run: &Run, words: &str) -> String {
-    let is_plain =
-        |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
-    match run.named_task() {
-        None => format!("`sandbox {words}`"),
-        Some(task) if is_plain(task) => format!("`sandbox {words} --task {task}`"),
-        Some(task) => {
-            printable(&format!("`sandbox {words} --task '{}'`", task.replace('\'', r"'\''")), false)
-        }
+        console.remark(format_args!("refused {}: {approve}", first_few(&refused)));
     }
 }

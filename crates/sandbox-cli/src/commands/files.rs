@@ -5,6 +5,7 @@ use std::path::Path;
 use sandbox::{Error, ErrorKind, Files, Result, Sandbox, Settings};
 use serde_json::json;
 
+use super::listing::size;
 use crate::console::Console;
 use crate::stdio::quietly_without_reader;
 use crate::with_sandbox::interruptible;
@@ -38,6 +39,7 @@ pub async fn put(
             files.put(local, remote).await?
         };
         console.result(json!({ "bytes": bytes }), &sandbox.take_notices(), None);
+        console.confirm(format_args!("copied {} to {remote} in the sandbox", size(bytes)));
         Ok(0)
     })
     .await
@@ -60,6 +62,7 @@ pub async fn get(
         }
         let bytes = files.safe_links(safe_links).get(remote, local).await?;
         console.result(json!({ "bytes": bytes }), &sandbox.take_notices(), None);
+        console.confirm(format_args!("copied {} to {}", size(bytes), local.display()));
         Ok(0)
     })
     .await

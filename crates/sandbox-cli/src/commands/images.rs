@@ -117,8 +117,9 @@ async fn manage(action: NativeAction, settings: &Settings, console: &Console) ->
         failures.iter().for_each(|failure| _ = console.fail(failure));
         return Ok(crate::exit_code::FAILED);
     }
-    if let NativeAction::Rm { .. } = action {
+    if let NativeAction::Rm { names } = action {
         console.result(serde_json::json!({ "removed": true }), &[], None);
+        console.confirm(format_args!("deleted {}", names.join(", ")));
         return Ok(0);
     }
     console.list(&shown, ["NAME", "SIZE", "IN USE", "ID"], |image| {

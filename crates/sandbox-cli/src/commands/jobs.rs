@@ -78,7 +78,9 @@ pub async fn run(action: JobAction, settings: &Settings, console: &Console) -> R
             }
             JobAction::Wait { id, timeout } => return wait(sandbox, &id, timeout, console).await,
             JobAction::Kill { id } => {
-                console.result(json!(sandbox.kill_job(&id).await?), &sandbox.take_notices(), None)
+                let job = sandbox.kill_job(&id).await?;
+                console.result(json!(job), &sandbox.take_notices(), None);
+                console.confirm(format_args!("job {id} is over: {}", job_state(&job)));
             }
         }
         Ok(0)

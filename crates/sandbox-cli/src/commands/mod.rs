@@ -7,6 +7,7 @@ mod exec;
 mod files;
 mod images;
 mod jobs;
+mod listing;
 mod mcp;
 mod network;
 mod ports;
@@ -15,6 +16,7 @@ mod removal;
 mod serve;
 mod shell;
 mod snapshots;
+mod status;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -39,14 +41,14 @@ use crate::flags;
 
 #[derive(Subcommand)]
 pub enum Action {
-    /// Run a coding agent inside, with approvals off, on a copy of this repository
+    /// Run a coding agent on a copy of this repository; its approvals are off
     Agent(AgentOptions),
     /// Return to an agent's terminal; Ctrl-\ detaches
     Attach {
         /// The job, as `job ls` lists it [default: the last one that runs]
         id: Option<String>,
     },
-    /// Run a command in the task's long-lived sandbox, creating or waking it
+    /// Run a command in the task's sandbox; that is created or woken if need be
     Exec(ExecOptions),
     /// Run a command in a private sandbox that is gone afterwards
     #[command(mut_arg("detach", |flag| flag.hide(true)), mut_arg("id", |flag| flag.hide(true)))]
@@ -82,9 +84,9 @@ pub enum Action {
         #[arg(long)]
         safe_links: bool,
     },
-    /// Show what the sandbox has changed in its copy of your directory, as a patch that `git apply` takes
+    /// Show what has changed in the sandbox's copy of your directory; `git apply` takes the patch
     Diff(DiffOptions),
-    /// Merge what the sandbox has changed in its copy into your directory
+    /// Merge the copy's changes into your directory
     Apply(ApplyOptions),
     /// Merge your later edits and commits into the sandbox's copy
     Sync {
@@ -123,19 +125,19 @@ pub enum Action {
     Job(JobAction),
     /// List the TCP ports that something in the sandbox listens on
     Ports,
-    /// Serve ports of the sandbox on the host's loopback, also with the network off
+    /// Serve the sandbox's ports on the host's loopback; this needs no network
     Forward {
         /// The sandbox's port, after the host's if that differs; a LOCAL of 0 is any free port
         #[arg(value_name = "[LOCAL:]PORT", value_parser = ports::parse, required = true)]
         ports: Vec<(u16, u16)>,
     },
-    /// Show, change and check which hosts the task may reach, and see what it did
+    /// Show and change which hosts the task may reach
     #[command(subcommand)]
     Net(NetAction),
-    /// Build an image; list, get and delete the native runtime's
+    /// Build, list, pull and delete images; all but build are for the native runtime
     #[command(subcommand)]
     Image(ImageAction),
-    /// List the sandboxes of the profile, with what they use
+    /// List the sandboxes, with their directories and last use
     Ls {
         /// List every profile
         #[arg(long)]
@@ -147,7 +149,7 @@ pub enum Action {
         #[arg(long)]
         usage: bool,
     },
-    /// Show the task's sandbox, with its settings and which limits are enforced
+    /// Show the task's state, changes, jobs, hosts and limits; --json has every setting
     Status {
         #[command(flatten)]
         by: ById,
@@ -184,11 +186,11 @@ pub enum Action {
     },
     /// Print what would be created, and why; it creates nothing and needs no engine
     Plan,
-    /// Say which runtimes work here, what each enforces, and how to fix the others
+    /// Say which runtimes work here, and how to fix the others
     Doctor,
-    /// Serve the task's sandbox to a model, by the Model Context Protocol on stdio
+    /// Serve the task's sandbox to an MCP client, on stdio
     Mcp(McpOptions),
-    /// Serve E2B's API, so that programs written for E2B get their sandboxes here
+    /// Serve E2B's API, for programs that were written for E2B
     #[cfg(feature = "serve")]
     Serve(serve::ServeOptions),
     /// Print completions for a shell
@@ -203,7 +205,6 @@ pub fn command(only: Option<&str>) -> clap::Command {
     let root = Action::augment_subcommands(clap::Command::new("sandbox"))
         .version(env!("CARGO_PKG_VERSION"))
         .about("Run an agent's shell commands in a hardened, long-lived sandbox")
-        .after_help("Start with: sandbox exec 'echo hello'")
         .subcommand_required(true)
         .arg_required_else_help(true)
         .args_override_self(true);
@@ -289,18 +290,18 @@ pub fn run<'a>(
         Action::Net(action) => boxed(async move || network::run(action, settings, console).await),
         Action::Ls { all_profiles, stored, usage } => boxed(async move || {
             let listing = Listing::default().all_profiles(all_profiles).stored(stored).usage(usage);
-            admin::list(&settings.manager()?, listing, console).await
+            listing::list(&settings.manager()?, listing, console).await
         }),
         Action::History => boxed(async move || admin::history(&settings.manager()?, console).await),
         Action::Status { by } => boxed(async move || {
-            admin::status(&settings.manager()?, by.id.as_deref(), console).await
+            status::status(&settings.manager()?, by.id.as_deref(), console).await
         }),
         Action::Stop(targets) => {
             boxed(async move || removal::run(Operation::Stop, targets, settings, console).await)
         }
         Action::Rm { id: Some(id), .. } => boxed(async move || {
             let removed = settings.manager()?.remove_by_id(&id).await?;
-            Ok(removal::report(Operation::Remove, removed, console))
+            Ok(removal::report(Operation::Remove, removed, &id, console))
         }),
         Action::Rm { targets, purge, yes, id: None } => boxed(async move || {
             let operation =

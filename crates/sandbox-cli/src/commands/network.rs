@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use clap::{ArgMatches, Args, Subcommand};
 use sandbox::internal::printable;
-use sandbox::{Allowlist, Connection, Decision, Network, Result, Rules, Settings};
+use sandbox::{Allowlist, Connection, Decision, Network, Notice, Result, Rules, Settings};
 use serde_json::json;
 
-use crate::console::{Console, or_dash, time};
+use crate::console::{Console, first_few, or_dash, time};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(400);
 
@@ -91,15 +91,15 @@ pub async fn run(action: NetAction, settings: &Settings, console: &Console) -> R
         NetAction::Ls => list(network.list().await?, console),
         NetAction::Set(new) => {
             let notices = network.set(new.of_flags.allow(new.words)).await?;
-            console.result(json!(network.list().await?), &notices, None);
+            report_change(&network, &notices, console).await?;
         }
         NetAction::Add(new) => {
             let notices = network.add(new.of_flags.allow(new.words)).await?;
-            console.result(json!(network.list().await?), &notices, None);
+            report_change(&network, &notices, console).await?;
         }
         NetAction::Rm { rules } => {
             let notices = network.remove(rules).await?;
-            console.result(json!(network.list().await?), &notices, None);
+            report_change(&network, &notices, console).await?;
         }
         NetAction::Approve { .. } if console.json => console.print_json(&network.refused().await?),
         NetAction::Approve { follow } => approve(&network, follow, console).await?,
@@ -125,6 +125,30 @@ pub async fn run(action: NetAction, settings: &Settings, console: &Console) -> R
         }
     }
     Ok(0)
+}
+
+/// Prints the rules that are in force after a change.
+async fn report_change(network: &Network, notices: &[Notice], console: &Console) -> Result<()> {
+    let rules = network.list().await?;
+    console.result(json!(rules), notices, None);
+    console.confirm(format_args!("the hosts that it may reach now: {}", hosts(&rules)));
+    Ok(())
+}
+
+/// The hosts that `rules` allow, in one line.
+pub fn hosts(Allowlist { network, allow, secrets, .. }: &Allowlist) -> String {
+    if network != "off" {
+        return format!("all (network = {network})");
+    }
+    let mut hosts = Vec::from_iter(allow.iter().map(String::as_str));
+    for (_, of_secret) in secrets.iter().filter_map(|secret| secret.split_once('@')) {
+        for host in of_secret.split(',') {
+            if !hosts.contains(&host) {
+                hosts.push(host);
+            }
+        }
+    }
+    if hosts.is_empty() { "none, so it is offline".into() } else { first_few(&hosts) }
 }
 
 fn describe(decision: &Decision) -> String {
@@ -160,10 +184,14 @@ async fn approve(network: &Network, follow: bool, console: &Console) -> Result<(
             None => return Ok(()),
             Some("y" | "yes" | "allow") => network.add(Rules::new().allow([&rule])).await?,
             Some("a" | "always" | "always allow") => network.always_allow(&rule).await?,
-            Some("" | "s" | "skip" | "n" | "no") => Vec::new(),
+            Some("" | "s" | "skip" | "n" | "no") => {
+                asked.insert(rule);
+                continue;
+            }
             Some(_) => continue,
         };
         console.notices(&notices);
+        console.confirm(format_args!("allowed {rule}"));
         asked.insert(rule);
     }
 }

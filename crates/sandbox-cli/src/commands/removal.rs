@@ -3,12 +3,13 @@
 use std::io::{IsTerminal, Write};
 
 use clap::Args;
-use sandbox::internal::{for_shell, printable};
+use sandbox::internal::printable;
 use sandbox::{Error, ErrorKind, Handled, Listing, Manager, Result, Settings};
 use serde_json::json;
 
 use crate::console::Console;
 use crate::exit_code::FAILED;
+use crate::wording::{command_for, for_this_call};
 
 /// How many tasks the question before a purge lists.
 const MAX_TASKS_NAMED: usize = 20;
@@ -34,6 +35,14 @@ impl Operation {
     /// Its name in messages and in JSON.
     fn past_tense(self) -> &'static str {
         if self == Self::Stop { "stopped" } else { "removed" }
+    }
+
+    fn confirmation(self, what: &str) -> String {
+        match self {
+            Self::Stop => format!("stopped {what}; its next command wakes it"),
+            Self::Remove => format!("removed {what}; its durable directories and snapshots stay"),
+            Self::Purge { .. } => format!("deleted {what}, with its files and snapshots"),
+        }
     }
 
     async fn on_one(self, manager: &Manager) -> Result<bool> {
@@ -78,7 +87,9 @@ pub async fn run(
         return Ok(report_each(operation, handled, console));
     }
     if targets.tasks.is_empty() {
-        return Ok(report(operation, operation.on_one(&settings.manager()?).await?, console));
+        let manager = settings.manager()?;
+        let done = operation.on_one(&manager).await?;
+        return Ok(report(operation, done, &format!("task {:?}", manager.task()), console));
     }
     // A bad name is refused before any task is touched.
     let managers = targets.tasks.iter().map(|task| settings.clone().task(task).manager());
@@ -92,18 +103,23 @@ pub async fn run(
                 operation.past_tense()
             ));
         }
+        if result == Ok(true) {
+            console.confirm(operation.confirmation(&format!("task {task:?}")));
+        }
         handled.push(Handled::new(task, result));
     }
     Ok(report_each(operation, handled, console))
 }
 
-/// Prints the result for one task, and gives the exit code.
-pub fn report(operation: Operation, done: bool, console: &Console) -> u8 {
+/// Prints the result for one task or sandbox, which is called `what`, and gives the exit code.
+pub fn report(operation: Operation, done: bool, what: &str, console: &Console) -> u8 {
     if console.json {
         console.print_json(&json!({ operation.past_tense(): done }));
-    } else if !done {
+    } else if done {
+        console.confirm(operation.confirmation(what));
+    } else {
         console.remark(format_args!(
-            "the task has no sandbox, so nothing was {}",
+            "{what} has no sandbox, so nothing was {}",
             operation.past_tense()
         ));
     }
@@ -113,8 +129,9 @@ pub fn report(operation: Operation, done: bool, console: &Console) -> u8 {
 /// Prints the results for several tasks, and gives the exit code.
 fn report_each(operation: Operation, mut handled: Vec<Handled>, console: &Console) -> u8 {
     for Handled { task, error, .. } in &mut handled {
-        *error =
-            error.take().map(|error| error.within(format_args!("task {task:?}")).worded(for_shell));
+        *error = error
+            .take()
+            .map(|error| error.within(format_args!("task {task:?}")).worded(for_this_call));
     }
     let errors: Vec<_> = handled.iter().filter_map(|task| task.error.as_ref()).collect();
     if console.json {
@@ -171,7 +188,11 @@ async fn confirm_loss(manager: &Manager) -> Result<()> {
     if std::io::stdin().is_terminal() && is_answered_yes(&question) {
         return Ok(());
     }
-    let hint = "keep it with `sandbox apply` or `sandbox apply --branch NAME`, after you check out that branch or pop that stash inside; or add --yes to delete it";
+    let [apply, branch] =
+        ["apply", "apply --branch NAME"].map(|words| command_for(Some(manager.task()), words));
+    let hint = format!(
+        "keep it with {apply} or {branch}, after you check out that branch or pop that stash inside; or add --yes to delete it"
+    );
     Err(Error::new(ErrorKind::Conflict, format!("nothing was deleted: {loss}"), hint))
 }
 

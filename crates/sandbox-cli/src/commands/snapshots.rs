@@ -1,12 +1,14 @@
 //! `snapshot`, `rollback` and `fork`. A signal ends these at once, which they are made to survive.
 
 use clap::Subcommand;
-use sandbox::internal::{for_shell, snapshot_notices, snapshot_row};
-use sandbox::{Result, Settings, Snapshots};
+use sandbox::internal::{snapshot_notices, snapshot_row};
+use sandbox::{Result, Settings};
 use serde_json::json;
 
+use super::listing::size;
 use crate::console::Console;
 use crate::exit_code::FAILED;
+use crate::wording::for_this_call;
 
 #[derive(Subcommand)]
 pub enum SnapshotAction {
@@ -33,6 +35,7 @@ pub async fn run(action: SnapshotAction, settings: &Settings, console: &Console)
         SnapshotAction::Save { name, force } => {
             let saved = snapshots.force(force).save(&name).await?;
             console.result(json!(saved), saved.notices(), None);
+            console.confirm(format_args!("saved the snapshot {name:?}, of {}", size(saved.size())));
         }
         SnapshotAction::Ls => {
             let saved = snapshots.list().await?;
@@ -44,6 +47,7 @@ pub async fn run(action: SnapshotAction, settings: &Settings, console: &Console)
         SnapshotAction::Rm { name } => {
             snapshots.remove(&name).await?;
             console.result(json!({ "removed": true }), &[], None);
+            console.confirm(format_args!("deleted the snapshot {name:?}"));
         }
     }
     Ok(0)
@@ -56,9 +60,14 @@ pub async fn rollback(
     settings: &Settings,
     console: &Console,
 ) -> Result<u8> {
-    let snapshots = settings.manager()?.snapshots().discard(discard);
-    let notices = only.into_iter().fold(snapshots, Snapshots::only).rollback(name).await?;
+    let mut snapshots = settings.manager()?.snapshots().discard(discard);
+    if let Some(dir) = &only {
+        snapshots = snapshots.only(dir);
+    }
+    let notices = snapshots.rollback(name).await?;
     console.result(json!({ "snapshot": name }), &notices, None);
+    console
+        .confirm(format_args!("rolled {} back to {name:?}", only.as_deref().unwrap_or("the task")));
     Ok(0)
 }
 
@@ -71,7 +80,7 @@ pub async fn fork(
 ) -> Result<u8> {
     let mut forks = settings.manager()?.snapshots().force(force).fork(from, tasks).await?;
     for error in forks.iter_mut().filter_map(|fork| fork.error.as_mut()) {
-        *error = error.worded(for_shell);
+        *error = error.worded(for_this_call);
     }
     let first_error = forks.iter().find_map(|fork| fork.error.as_ref());
     if console.json {
@@ -89,6 +98,8 @@ pub async fn fork(
             printed.extend(unprinted);
             if let Some(error) = &fork.error {
                 console.fail(&error.clone().within(format_args!("cannot fork to {:?}", fork.task)));
+            } else {
+                console.confirm(format_args!("forked to the task {:?}", fork.task));
             }
         }
     }
