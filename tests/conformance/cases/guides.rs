@@ -1,10 +1,11 @@
-//! The `sh` blocks of the guides, run as they stand but for the image. The Python suites run the other two.
+//! The `sh` blocks of the guides, run as they stand but for the image, and the README's transcript. The Python suites run the other guides.
 
 use super::agents::Laptop;
 use crate::lab::lab;
 use crate::world::World;
 
 crate::cases![
+    the_transcript_in_the_readme_is_real: HostPaths & Kernel,
     the_guide_to_a_laptop_works: HostPaths & Kernel,
     the_guide_to_an_mcp_client_works: Images & HostPaths & Kernel,
     the_guide_to_a_cluster_works: Kube,
@@ -36,6 +37,27 @@ fn blocks_of(guide: &str) -> String {
 fn commands_of(w: &World, guide: &str) -> String {
     ["SANDBOX_IMAGE", "SANDBOX_NETWORK"].into_iter().for_each(|name| w.unset(name));
     format!("set -ex\n{}", blocks_of(guide).replace("python:3.12", &w.image("debian")))
+}
+
+fn the_transcript_in_the_readme_is_real(w: &World) {
+    let laptop = Laptop::new(w);
+    w.set("SANDBOX_ALLOW", &laptop.rule);
+    w.write("add.py", "def add(a, b):\n    return a - b\n");
+    let readme = include_str!("../../../README.md");
+    let transcript = readme.split_once("```console\n$ ").unwrap().1.split_once("```").unwrap().0;
+    // What a machine cannot enforce, and what stays behind of the user's files, differs from one to the next.
+    let is_a_notice = |line: &&str| {
+        let kind = line.strip_prefix("sandbox: ").and_then(|rest| rest.split_once(": "));
+        kind.is_some_and(|(kind, _)| !kind.contains(' '))
+    };
+    let here = w.host("pwd -P").ok();
+    for step in transcript.split("\n$ ") {
+        let (command, shown) = step.split_once('\n').unwrap();
+        let said = laptop.host(w, &format!("{command} 2>&1")).ok().replace(&here, "/src/app");
+        let said: Vec<_> = said.lines().filter(|line| !is_a_notice(line)).collect();
+        assert_eq!(said.join("\n"), shown.trim_end());
+    }
+    assert!(w.host("cat add.py").ok().ends_with("a + b"));
 }
 
 fn the_guide_to_a_laptop_works(w: &World) {

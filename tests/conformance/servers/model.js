@@ -2,6 +2,13 @@
 // of the agent's shell tool, and to that tool's result with `ALL-DONE`.
 const fs = require('fs');
 
+// For the transcript in the README, it also knows one prompt in words.
+const STORY = {
+  prompt: 'Fix the failing test',
+  script: "curl -s https://docs.test; sed -i 's/a - b/a + b/' add.py",
+  answer: 'add() subtracted its arguments. I have fixed that.',
+};
+
 // The script of the last prompt, unless a tool has answered since.
 function scriptIn(items) {
   const texts = items.map((item) => JSON.stringify(item));
@@ -11,12 +18,14 @@ function scriptIn(items) {
 }
 
 function messages({ messages, model, tools = [] }, send) {
-  const command = tools.some((tool) => tool.name === 'Bash') && scriptIn(messages);
+  const said = JSON.stringify(messages);
+  const told = said.replaceAll(STORY.prompt, `RUN[${STORY.script}]`);
+  const command = tools.some((tool) => tool.name === 'Bash') && scriptIn(JSON.parse(told));
   const usage = { input_tokens: 1, output_tokens: 1 };
   send('message_start', { message: { id: `msg_${Date.now()}`, type: 'message', role: 'assistant', model, content: [], usage } });
   const [content_block, delta] = command
     ? [{ type: 'tool_use', id: `toolu_${Date.now()}`, name: 'Bash', input: {} }, { type: 'input_json_delta', partial_json: JSON.stringify({ command }) }]
-    : [{ type: 'text', text: '' }, { type: 'text_delta', text: 'ALL-DONE' }];
+    : [{ type: 'text', text: '' }, { type: 'text_delta', text: told === said ? 'ALL-DONE' : STORY.answer }];
   send('content_block_start', { index: 0, content_block });
   send('content_block_delta', { index: 0, delta });
   send('content_block_stop', { index: 0 });
