@@ -2,11 +2,14 @@
 
 mod bench;
 mod compat;
+mod dist;
 mod fixture;
 mod fuzz;
 mod install;
 mod lab;
 mod layers;
+#[cfg(test)]
+mod manual;
 mod python;
 mod real_files;
 mod report;
@@ -27,6 +30,7 @@ const USAGE: &str = "usage: cargo xtask TASK
   fuzz [SECONDS]                  run each parser's fuzz target, by default for 300 s
   bench [PART…]                   measure against the peers, and draw docs/latency.svg
   real-files                      count the Compose files and Dockerfiles of inspect_evals that we take
+  dist                            build the static binary and the wheel into target/dist, and try each
   install-check                   install with cargo and with pip, in each way, and try each
   release-check                   compat, a short soak and install-check, which are too slow for CI";
 
@@ -60,6 +64,7 @@ fn main() -> ExitCode {
         ["fuzz", seconds] => seconds.parse().map_err(|_| USAGE.into()).and_then(fuzz::run),
         ["bench", ref parts @ ..] => bench::run(parts),
         ["real-files"] => real_files::check(),
+        ["dist"] => dist::build(),
         ["install-check"] => install::check(),
         ["release-check"] => {
             compat::check("").and_then(|()| soak::run(600)).and_then(|()| install::check())

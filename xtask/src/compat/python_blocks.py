@@ -20,7 +20,9 @@ os.chdir("project")
 with Sandbox.open("base") as base, Sandbox.private() as box:
     base.exec("mkdir /testbed").check()
     box.exec("echo needle >file").check()
-    for page in ("python", "copy", "network", "snapshots"):
+    # Release 0.2 describes the copy in a page of its own.
+    copy = "copy" if (docs / "copy.md").exists() else "git"
+    for page in ("python", copy, "network", "snapshots"):
         _, *blocks = (docs / f"{page}.md").read_text().split("```python\n")
         assert blocks, f"{page}.md has no example"
         for block in blocks:
