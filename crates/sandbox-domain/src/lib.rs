@@ -19,6 +19,7 @@
 //! - [`working_copy`]: what goes into a copy of the user's directory, and how changes to it merge.
 //! - [`repository`]: what passes between the user's git repository and a sandbox's own.
 //! - [`session`]: the login that a command starts from, and its history.
+//! - [`agent`]: which task, key and files a coding agent gets.
 //! - [`serve`]: what a server's clients may take, and how long their sandboxes last.
 //! - [`diagnostics`]: errors, notices and hints.
 //! - [`ports`]: the traits through which the core reaches engines and the host.
