@@ -54,11 +54,7 @@ fn main() {
             continue;
         }
         for case in cases::ALL.iter().copied().flatten().filter(|case| target.runs(case)) {
-            let name = format!(
-                "{}::{}",
-                target.name,
-                case.name.trim_start_matches("conformance::cases::")
-            );
+            let name = name_on(target, case);
             trials.push(
                 Trial::ignorable_test(name, move || run(target, case, skipped))
                     .with_ignored_flag(skipped),
@@ -78,6 +74,10 @@ fn main() {
     libtest_mimic::run(&arguments, trials).exit();
 }
 
+fn name_on(target: &Target, case: &Case) -> String {
+    format!("{}::{}", target.name, case.name.trim_start_matches("conformance::cases::"))
+}
+
 fn run(target: &'static Target, case: &Case, skipped: bool) -> Result<Completion, Failed> {
     if skipped {
         return Err("this target is not set up; run `cargo xtask test`".into());
@@ -85,7 +85,7 @@ fn run(target: &'static Target, case: &Case, skipped: bool) -> Result<Completion
     // The cases of such a target share an engine that one of them restarts.
     static ENGINE: std::sync::Mutex<()> = std::sync::Mutex::new(());
     let _lock = target.has(Need::Restarts).then(|| ENGINE.lock());
-    let _watchdog = watchdog::watch(format!("{} on {}", case.name, target.name));
+    let _watchdog = watchdog::watch(name_on(target, case));
     skip::run(|| {
         let world = World::new(target);
         (case.run)(&world);
