@@ -123,10 +123,14 @@ class Sandbox:
         *,
         profile: str | None = None,
         config: Path | None = None,
+        progress: OnProgress | None = None,
+        fake: Fake | None = None,
         **settings: Unpack[Settings],
     ) -> Self:
         """As `open_existing`. If the sandbox was removed, a private one reaches its copy."""
-        given = native_settings(settings, task=task, profile=profile, config=config)
+        given = native_settings(
+            settings, task=task, profile=profile, config=config, progress=progress, fake=fake
+        )
         return cls._from(given.open_for_changes())
 
     @classmethod
@@ -359,9 +363,13 @@ class Sandbox:
         return self._from(self._handle.native.service(_arguments.text("name", name)))
 
     def diff(
-        self, *paths: Path, exclude: Sequence[str] = (), from_snapshot: str | None = None
+        self,
+        *paths: Path,
+        exclude: Sequence[str] = (),
+        to: Path | None = None,
+        from_snapshot: str | None = None,
     ) -> Diff:
-        """Gives what `apply` would change, or only in `paths`.
+        """Gives what `apply` would change in your directory or in `to`, or only in `paths`.
 
         `exclude` has patterns, as in `.gitignore`. With `from_snapshot` it needs no copy, and
         compares one directory of the sandbox's with that.
@@ -369,6 +377,7 @@ class Sandbox:
         call = self._handle.native.diff(
             [_arguments.path("paths", path) for path in paths],
             _arguments.texts("exclude", exclude),
+            None if to is None else _arguments.host_path("to", to),
             _arguments.optional_text("from_snapshot", from_snapshot),
         )
         listed, patch = result_of(self._handle, call)
@@ -397,12 +406,15 @@ class Sandbox:
         )
         return changes_of(result_of(self._handle, call))
 
-    def undo_apply(self, *, dry_run: bool = False) -> list[Change]:
+    def undo_apply(self, *, to: Path | None = None, dry_run: bool = False) -> list[Change]:
         """Takes back the last `apply`, and at the next call the one before.
 
         If you have edited one of its files since, it raises `ConflictError` and writes nothing.
         """
-        call = self._handle.native.undo_apply(_arguments.switch("dry_run", dry_run))
+        call = self._handle.native.undo_apply(
+            None if to is None else _arguments.host_path("to", to),
+            _arguments.switch("dry_run", dry_run),
+        )
         return changes_of(result_of(self._handle, call))
 
     def apply_to_branch(self, name: str, *, to: Path | None = None) -> list[Change]:
