@@ -181,6 +181,7 @@ const ON_ANY_RUNTIME: &[&str] =
 #[rustfmt::skip]
 const ON_TWO_RUNTIMES: &[&str] = &[
     "git_copies", "git_mounts", "git_recovery", "agents", "agent_tasks", "allowed_requests", "clients_of_the_gate", "secret_commands",
+    "status_and_hints",
 ];
 const OF_THE_CORE: &[&str] =
     &["transient_errors", "host_isolation", "guides", "identity", "notices", "relay"];
