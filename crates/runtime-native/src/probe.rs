@@ -4,6 +4,7 @@ use std::io;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use rustix::thread::{CapabilitySet, capabilities};
 use sandbox_domain::{Error, ErrorKind, Result};
 
 use crate::setup::child::PausedChild;
@@ -12,6 +13,8 @@ use crate::setup::script::{Access, Script};
 use crate::setup::step::Step;
 
 static PROVED: AtomicBool = AtomicBool::new(false);
+
+const CONTAINER_REMEDY: &str = "start this container with --security-opt seccomp=unconfined --security-opt systempaths=unconfined";
 
 /// Each sysctl that can forbid user namespaces, the value that does, and the remedy.
 const SYSCTLS: [(&str, &str, &str); 3] = [
@@ -40,10 +43,35 @@ pub fn try_namespaces() -> Result<()> {
         PausedChild::spawn(&mut script, ids, false)?.run()
     };
     if !PROVED.load(Ordering::Relaxed) {
+        check_root_may_mount()?;
         attempt().map_err(forbidden)?;
         PROVED.store(true, Ordering::Relaxed);
     }
     Ok(())
+}
+
+/// Root's sandboxes are other users, for whom it makes id-mapped mounts. Letting one be root itself would weaken it.
+fn check_root_may_mount() -> Result<()> {
+    let may_mount =
+        || capabilities(None).is_ok_and(|own| own.effective.contains(CapabilitySet::SYS_ADMIN));
+    if !IdMap::for_caller(None).shifted || may_mount() {
+        return Ok(());
+    }
+    let remedy = if is_in_container() {
+        format!(
+            "{CONTAINER_REMEDY}, and with either --cap-add SYS_ADMIN or a --user other than root"
+        )
+    } else {
+        "give it that capability, or run it as an ordinary user".into()
+    };
+    Err(Error::unsupported(
+        "the native runtime needs CAP_SYS_ADMIN when root runs it, and this process lacks that",
+        format!("{remedy}; or use {{set image}} to run on an engine"),
+    ))
+}
+
+fn is_in_container() -> bool {
+    ["/.dockerenv", "/run/.containerenv"].iter().any(|sign| Path::new(sign).exists())
 }
 
 /// The error for namespaces that could not be made, with the likeliest remedy.
@@ -52,13 +80,9 @@ pub fn forbidden(error: io::Error) -> Error {
         std::fs::read_to_string(format!("/proc/sys/{switch}"))
             .is_ok_and(|found| found.trim() == value)
     };
-    let in_container =
-        ["/.dockerenv", "/run/.containerenv"].iter().any(|sign| Path::new(sign).exists());
     let remedy = match SYSCTLS.iter().find(|(switch, value, _)| is_set(switch, value)) {
         Some((_, _, remedy)) => remedy,
-        None if in_container => {
-            "start this container with --security-opt seccomp=unconfined --security-opt systempaths=unconfined"
-        }
+        None if is_in_container() => CONTAINER_REMEDY,
         None => "use Linux 5.12 or later (WSL 2, not WSL 1) with user namespaces allowed",
     };
     let forbidden = Error::unsupported(

@@ -8,6 +8,7 @@ use crate::world::World;
 crate::cases![
     a_caller_in_a_container_gets_its_own_files_or_an_error: Docker & Api,
     a_caller_in_a_container_keeps_git_directories_in_volumes: Docker & Api,
+    each_remedy_for_native_in_a_container_works: Docker & Api,
     a_podman_connection_is_remote: Podman & Cli,
     an_engine_that_refuses_the_first_program_is_named: Docker & Cli,
     another_cpu_is_found_out_before_anything_is_made: Engine & Cli,
@@ -68,6 +69,26 @@ fn a_caller_in_a_container_gets_its_own_files_or_an_error(w: &World) {
     let ran = in_a_container(w, 0, script);
     assert_eq!(ran.stdout, "kept\nthe caller's\n1\n1", "{ran:?}");
     assert!(w.cwd.join("project/new").exists());
+}
+
+fn each_remedy_for_native_in_a_container_works(w: &World) {
+    let binary = lab().join("bin/sandbox");
+    let run = |flags: &str| {
+        w.host(&format!(
+            "docker run --rm --init --network=none --env=HOME=/tmp {flags} -v {}:/bin/sandbox:ro sandbox-lab/debian sandbox run 'echo works'",
+            binary.display()
+        ))
+    };
+    let unconfined = "--security-opt seccomp=unconfined --security-opt systempaths=unconfined";
+    for (flags, remedy) in
+        [("", unconfined), (unconfined, "--cap-add SYS_ADMIN"), ("--user 1000", unconfined)]
+    {
+        let refusal = run(flags);
+        assert!(refusal.code == 125 && refusal.stderr.contains(remedy), "{refusal:?}");
+    }
+    for flags in ["--cap-add SYS_ADMIN", "--user 1000"] {
+        assert_eq!(run(&format!("{unconfined} {flags}")).ok(), "works");
+    }
 }
 
 fn a_podman_connection_is_remote(w: &World) {
