@@ -56,8 +56,11 @@ fn build_binary(dist: &Path) -> Result<PathBuf> {
 
 fn try_in(image: &str, kind: &str, dist: &Path) -> Result {
     let mut docker = Command::new("docker");
-    // A sandbox needs namespaces of its own, which Docker's defaults forbid.
-    docker.args(["run", "--rm", "--init", "--pull=never", "--network=none", "--privileged"]);
+    docker.args(["run", "--rm", "--init", "--pull=never", "--network=none"]);
+    // A sandbox needs namespaces and mounts of its own, which Docker's defaults forbid.
+    let lifted = ["seccomp", "systempaths", "apparmor"];
+    docker.args(lifted.map(|it| format!("--security-opt={it}=unconfined")));
+    docker.arg("--cap-add=SYS_ADMIN");
     docker.args(["--tmpfs", "/state:exec", "--env", "SANDBOX_STATE_DIR=/state/sandbox"]);
     docker.arg("--volume").arg(format!("{}:/dist:ro", dist.display()));
     run(docker.args([&format!("sandbox-lab/{image}"), "sh", "-c", TRIAL, "sh", kind, BINARY]))

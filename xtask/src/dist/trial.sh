@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs a built file from /dist as the README says, and uses it: `trial.sh binary|wheel NAME-OF-THE-BINARY`.
+# Installs a built file from /dist, and uses it: `trial.sh binary|wheel NAME-OF-THE-BINARY`.
 set -eux
 if command -v cargo || command -v rustc; then exit 1; fi
 cd /dist
@@ -7,7 +7,8 @@ sha256sum -c SHA256SUMS
 
 mkdir /project
 if [ "$1" = binary ]; then
-  install -D "$2" /opt/installed/bin/sandbox
+  mkdir -p /opt/installed/bin
+  cp "$2" /opt/installed/bin/sandbox
 else
   python3 -m venv /opt/installed
   /opt/installed/bin/pip install --quiet --no-index ./*manylinux*.whl
