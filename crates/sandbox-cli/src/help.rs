@@ -14,8 +14,11 @@ pub const GROUPS: [(&str, &[&str]); 6] = [
 ];
 
 /// The flags that `-h` shows for every command, by their ids, each with a help of one line.
-const FOR_ALL: [(&str, &str); 2] =
-    [("task", "The task, which has one sandbox"), ("json", "Print the result as JSON")];
+const FOR_ALL: [(&str, &str); 3] = [
+    ("task", "The task, which has one sandbox"),
+    ("profile", "The set of tasks that it is in"),
+    ("json", "Print the result as JSON"),
+];
 /// The commands with which users create sandboxes.
 const CREATING: [&str; 7] = ["agent", "exec", "run", "shell", "mcp", "serve", "plan"];
 /// The settings that `-h` shows for those.

@@ -2,8 +2,8 @@
 
 use std::ffi::OsString;
 
-use clap::Command;
 use clap::error::{ContextKind, ErrorKind};
+use clap::{Arg, ArgAction, Command};
 use sandbox::Error;
 use sandbox::internal::spelling;
 
@@ -11,6 +11,9 @@ use crate::commands::command;
 use crate::console::Console;
 use crate::exit_code::FAILED;
 use crate::help;
+
+/// The built-in agents, whose names people type in place of a command.
+const AGENTS: [&str; 2] = ["claude", "codex"];
 
 /// Prints the help that `words` ask for, or clap's `error` in our own form. Gives the exit code.
 pub fn answer(error: clap::Error, words: &[OsString]) -> u8 {
@@ -58,18 +61,31 @@ fn hint(error: &clap::Error, words: &[OsString]) -> String {
             command_meant(&typed(ContextKind::InvalidSubcommand), named)
                 .map(|meant| format!("did you mean `{path} {meant}`?"))
         }
-        ErrorKind::UnknownArgument => flag_advice(&typed(ContextKind::InvalidArg), named),
+        ErrorKind::UnknownArgument => {
+            let for_an_agent = "put -- before the agent's own arguments, as in `sandbox agent claude -- -p PROMPT`";
+            flag_advice(&typed(ContextKind::InvalidArg), named)
+                .or((named.get_name() == "agent").then(|| for_an_agent.into()))
+        }
         _ => None,
     };
     let listed = if named.has_subcommands() { "commands" } else { "options" };
     advice.unwrap_or_else(|| format!("`{path} --help` lists the {listed}"))
 }
 
-/// The command of `parent` that `typed` is near, or the only one a level down with that very name.
+/// The command of `parent` that has `typed` as its next word, if only one has, or else the one that `typed` is near.
 fn command_meant(typed: &str, parent: &Command) -> Option<String> {
-    let groups = parent.get_subcommands().filter(|group| group.find_subcommand(typed).is_some());
-    if let [group] = Vec::from_iter(groups)[..] {
-        return Some(format!("{} {typed}", group.get_name()));
+    let with_that_word = |inner: &Command| {
+        let name = inner.get_name();
+        let is_a_switch = |flag: &Arg| {
+            flag.get_long() == Some(typed) && matches!(flag.get_action(), ArgAction::SetTrue)
+        };
+        if inner.find_subcommand(typed).is_some() || (name == "agent" && AGENTS.contains(&typed)) {
+            return Some(format!("{name} {typed}"));
+        }
+        inner.get_arguments().any(is_a_switch).then(|| format!("{name} --{typed}"))
+    };
+    if let [only] = &Vec::from_iter(parent.get_subcommands().filter_map(with_that_word))[..] {
+        return Some(only.clone());
     }
     let names = Vec::from_iter(parent.get_subcommands().map(Command::get_name));
     spelling::meant(typed, &names).map(String::from)
@@ -81,7 +97,7 @@ fn flag_advice(typed: &str, command: &Command) -> Option<String> {
         return takes(command, name).then(|| format!("put {typed} after the command's name"));
     }
     let shown = command.get_arguments().filter(|argument| !argument.is_hide_set());
-    let names = Vec::from_iter(shown.filter_map(clap::Arg::get_long));
+    let names = Vec::from_iter(shown.filter_map(Arg::get_long));
     spelling::meant(name, &names).map(|meant| format!("did you mean --{meant}?"))
 }
 

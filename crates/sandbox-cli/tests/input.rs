@@ -266,7 +266,13 @@ fn a_name_is_offered_only_if_it_is_near_and_would_work() {
     let caller = Caller::new();
     caller.write("near.toml", "cpu = 1");
     caller.write("far.toml", "banana = 1");
-    let cases: [(&[&str], &str); 10] = [
+    let cases: [(&[&str], &str); 13] = [
+        (&["claude"], "did you mean `sandbox agent claude`?"),
+        (&["undo"], "did you mean `sandbox apply --undo`?"),
+        (
+            &["agent", "claude", "-p", "hello"],
+            "put -- before the agent's own arguments, as in `sandbox agent claude -- -p PROMPT`",
+        ),
         (&["exce", "true"], "did you mean `sandbox exec`?"),
         (&["logs", "1"], "did you mean `sandbox job logs`?"),
         (&["snapshot", "svae", "a"], "did you mean `sandbox snapshot save`?"),

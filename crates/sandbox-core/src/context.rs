@@ -146,9 +146,16 @@ impl Context {
     }
 
     pub(crate) fn not_found(&self) -> Error {
-        let (task, profile) = (self.identity.task.as_str(), self.identity.profile.as_str());
-        let message = format!("task {task:?} of profile {profile:?} has no sandbox");
-        let hint = "{list} lists those there are, and {open} creates one";
-        Error::new(ErrorKind::NotFound, message, hint)
+        self.not_found_with("{list} lists those there are, and {open} creates one")
+    }
+
+    /// As `not_found`, with another hint.
+    pub(crate) fn not_found_with(&self, hint: &str) -> Error {
+        let (task, profile) = (self.identity.task.as_str(), &self.identity.profile);
+        let mut message = format!("task {task:?} ");
+        if *profile != Name::default() {
+            message += &format!("of profile {:?} ", profile.as_str());
+        }
+        Error::new(ErrorKind::NotFound, message + "has no sandbox", hint)
     }
 }

@@ -8,11 +8,13 @@ crate::cases![
     a_listing_has_each_directory_and_last_use: HostPaths & Kernel,
     a_change_is_confirmed_only_at_a_terminal: HostPaths & Kernel,
     a_hinted_command_acts_on_the_same_task: HostPaths & Kernel,
+    a_task_with_no_sandbox_says_whether_it_has_a_copy: HostPaths & Kernel,
 ];
 
 fn a_status_has_the_changes_jobs_and_hosts_in_18_lines(w: &World) {
     w.write("file", "old\n");
     w.set("TOKEN", "a-token-for-the-test");
+    w.unset("SANDBOX_NETWORK");
     let volume = format!("{}:/data:ro", w.dir("../data").display());
     let rules = (1..40).flat_map(|number| ["--allow".into(), format!("host{number}.test")]);
     let rules = Vec::from_iter(rules).join(" ");
@@ -100,4 +102,13 @@ fn a_hinted_command_acts_on_the_same_task(w: &World) {
     let hinted = refusal.split('`').find(|part| part.starts_with("sandbox apply --markers"));
     w.host(hinted.expect(&refusal)).ok();
     assert!(w.host("cat file").ok().contains("<<<<<<<"));
+}
+
+fn a_task_with_no_sandbox_says_whether_it_has_a_copy(w: &World) {
+    assert!(w.run(&["diff"]).stderr.contains("--copy-cwd"));
+    w.ok(&["exec", "--copy-cwd", "echo new >file"]);
+    w.ok(&["rm"]);
+    assert!(w.run(&["status"]).stderr.contains("its copy is still there: `sandbox diff`"));
+    w.ok(&["rm", "--purge", "--yes"]);
+    assert!(!w.run(&["status"]).stderr.contains("its copy"));
 }

@@ -191,7 +191,7 @@ async fn confirm_loss(manager: &Manager) -> Result<()> {
     let [apply, branch] =
         ["apply", "apply --branch NAME"].map(|words| command_for(Some(manager.task()), words));
     let hint = format!(
-        "keep it with {apply} or {branch}, after you check out that branch or pop that stash inside; or add --yes to delete it"
+        "keep the changes with {apply}, or add --yes to delete them; {branch} keeps the commits of whichever branch is checked out inside"
     );
     Err(Error::new(ErrorKind::Conflict, format!("nothing was deleted: {loss}"), hint))
 }

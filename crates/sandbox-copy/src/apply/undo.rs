@@ -146,7 +146,7 @@ pub fn undo(
         Error::new(
             ErrorKind::NotFound,
             "this task has no apply to take back",
-            "check the task's name",
+            "each apply can be undone once; {diff} shows what is not applied",
         )
     };
     let last = document.applies.pop().ok_or_else(nothing)?;

@@ -143,7 +143,7 @@ pub async fn inventory(context: &Context, all_profiles: bool) -> Inventory {
         match listing.await {
             Err(error) if expected || error.machine_fault().is_some() => all.failures.push(error),
             Err(error) => {
-                tracing::warn!("an engine with no sandbox on record was not asked: {error}")
+                tracing::warn!("{error}; none of your sandboxes is known to be there")
             }
             Ok(()) => {}
         }

@@ -16,6 +16,7 @@ use crate::logging;
 use crate::network::rule_store;
 use crate::repository::protection;
 use crate::state::records;
+use crate::working_copy::provide;
 
 pub async fn status(context: &Context) -> Result<Info> {
     describe(context, &locate(context).await?).await
@@ -30,6 +31,11 @@ pub async fn locate(context: &Context) -> Result<Located> {
     | OpenStep::Discard(sandbox)
     | OpenStep::Wait(sandbox)) = next_step(&found)
     else {
+        let has_a_copy = provide::load_marker(context).is_ok_and(|marker| marker.is_some());
+        if has_a_copy {
+            let hint = "its copy is still there: {diff} shows its changes, and {purge} deletes it";
+            return Err(context.not_found_with(hint));
+        }
         return Err(context.not_found());
     };
     Ok(Located { engine, sandbox: sandbox.clone() })

@@ -3,7 +3,7 @@
 use sandbox_domain::lifecycle::open::outdated_guest;
 use sandbox_domain::repository::crossing;
 use sandbox_domain::snapshot::contents;
-use sandbox_domain::{ErrorKind, Notice, NoticeKind, Result};
+use sandbox_domain::{Error, ErrorKind, Notice, NoticeKind, Result};
 
 use super::provide;
 use crate::context::Context;
@@ -43,10 +43,13 @@ pub async fn sync_if_possible(sandbox: &Sandbox) -> Result<()> {
 /// Opens the task's sandbox or, if that was removed, a private one on the workspace that it left.
 pub async fn open_for_changes(context: Context) -> Result<Sandbox> {
     let opened = Sandbox::open(context.clone(), IfAbsent::CreateIfRecorded).await;
-    if !opened.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound)
-        || provide::load_marker(&context)?.is_none()
-    {
+    if !opened.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
         return opened;
+    }
+    if provide::load_marker(&context)?.is_none() {
+        let hint = "{list} lists the tasks; one gets a copy of your directory from an agent, or from {set copy_cwd}";
+        let is_absent = |error: &Error| *error == context.not_found();
+        return opened.map_err(|it| if is_absent(&it) { context.not_found_with(hint) } else { it });
     }
     let Some(last) = records::load_tombstone(&context).await? else { return opened };
     let mut choices = last.metadata.choices.clone();
