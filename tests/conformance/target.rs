@@ -129,6 +129,8 @@ const LEFT_OUT: [(&str, &[&[&str]]); 7] = [
             OF_THE_GUEST,
             OF_THE_CORE,
             &["commands", "images", "lifecycle", "network", "admin", "secrets", "image_layouts"],
+            // Docker's program and Podman's API show these between them, in a third of the time.
+            &["guest_updates", "setup"],
         ],
     ),
     (
