@@ -82,7 +82,10 @@ async fn stored(context: &Context, all_profiles: bool, found: &[Located]) -> Res
 
 /// Finds the sandboxes of one profile or all, except successors on trial. An engine that should answer and does not is an error.
 pub async fn sandboxes(context: &Context, all_profiles: bool) -> Result<Vec<Located>> {
-    let Inventory { mut found, failures, .. } = inventory(context, all_profiles).await;
+    let Inventory { mut found, failures, unreachable, .. } = inventory(context, all_profiles).await;
+    for error in unreachable {
+        tracing::warn!("{error}; none of your sandboxes is known to be there");
+    }
     if let Some(failure) = failures.into_iter().next() {
         return Err(failure);
     }
@@ -114,6 +117,8 @@ pub struct Inventory {
     pub engines: Vec<Arc<dyn Engine>>,
     pub found: Vec<Located>,
     pub failures: Vec<Error>,
+    /// Why other engines did not answer, to which no setting or record leads. The reaper runs unasked, and says nothing of these.
+    pub unreachable: Vec<Error>,
 }
 
 pub async fn inventory(context: &Context, all_profiles: bool) -> Inventory {
@@ -142,9 +147,7 @@ pub async fn inventory(context: &Context, all_profiles: bool) -> Inventory {
         };
         match listing.await {
             Err(error) if expected || error.machine_fault().is_some() => all.failures.push(error),
-            Err(error) => {
-                tracing::warn!("{error}; none of your sandboxes is known to be there")
-            }
+            Err(error) => all.unreachable.push(error),
             Ok(()) => {}
         }
     }

@@ -47,7 +47,8 @@ impl Reaped {
 /// Removes what `policy` says is due, on every engine, and then what was left without a sandbox.
 pub async fn reap(context: &Context, policy: &ReapPolicy, dry_run: bool) -> Reaped {
     let mut unrecovered = if dry_run { Vec::new() } else { clear_leftovers(context).await };
-    let Inventory { engines, found, failures } = inventory(context, policy.profile.is_none()).await;
+    let Inventory { engines, found, failures, .. } =
+        inventory(context, policy.profile.is_none()).await;
     let mut reaped = Reaped { failures, ..Reaped::default() };
     reaped.failures.append(&mut unrecovered);
     for located in &found {

@@ -33,6 +33,15 @@ def test_events_follow_the_loggers_level_and_hold_no_value_or_command(anywhere, 
     assert {record.thread for record in caplog.records} == {threading.get_ident()}
 
 
+def test_only_a_listing_warns_of_an_unused_engine_that_is_down(world, caplog, monkeypatch):
+    monkeypatch.delenv("SANDBOX_RUNTIME", raising=False)
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{world.root}/no.sock")
+    assert not Manager().reap().failures
+    assert "no.sock" not in caplog.text
+    Manager().list()
+    assert "no.sock" in caplog.text
+
+
 def test_nothing_is_queued_while_the_level_is_off(world, caplog):
     with caplog.at_level(logging.DEBUG, "sandbox_rs"):
         Manager().list()
