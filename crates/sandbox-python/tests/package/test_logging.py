@@ -34,11 +34,11 @@ def test_events_follow_the_loggers_level_and_hold_no_value_or_command(anywhere, 
 
 
 def test_only_a_listing_warns_of_an_unused_engine_that_is_down(world, caplog, monkeypatch):
-    monkeypatch.delenv("SANDBOX_RUNTIME", raising=False)
-    monkeypatch.setenv("DOCKER_HOST", f"unix://{world.root}/no.sock")
-    assert not Manager().reap().failures
-    assert "no.sock" not in caplog.text
-    Manager().list()
+    with monkeypatch.context() as patch:
+        patch.setenv("DOCKER_HOST", f"unix://{world.root}/no.sock")
+        assert not Manager().reap().failures
+        assert "no.sock" not in caplog.text
+        Manager().list()
     assert "no.sock" in caplog.text
 
 
