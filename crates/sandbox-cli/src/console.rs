@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use comfy_table::Table;
-use indicatif::ProgressBar;
+use indicatif::{HumanBytes, ProgressBar};
 use sandbox::internal::{notice_line, printable, progress_text};
 use sandbox::{Error, Notice, Progress};
 use serde::Serialize;
@@ -29,6 +29,11 @@ pub fn time(seconds: u64) -> String {
 /// A table's cell, with a dash for no value.
 pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or("-".into(), |value| value.to_string())
+}
+
+/// Formats a number of bytes.
+pub fn size(bytes: u64) -> String {
+    HumanBytes(bytes).to_string()
 }
 
 /// A count with its noun, as in `2 files`.

@@ -5,8 +5,7 @@ use std::path::Path;
 use sandbox::{Error, ErrorKind, Files, Result, Sandbox, Settings};
 use serde_json::json;
 
-use super::listing::size;
-use crate::console::Console;
+use crate::console::{Console, size};
 use crate::stdio::quietly_without_reader;
 use crate::with_sandbox::interruptible;
 

@@ -123,7 +123,7 @@ async fn manage(action: NativeAction, settings: &Settings, console: &Console) ->
         return Ok(0);
     }
     console.list(&shown, ["NAME", "SIZE", "IN USE", "ID"], |image| {
-        let size = indicatif::HumanBytes(image.size).to_string();
+        let size = crate::console::size(image.size);
         let in_use = if image.in_use { "yes" } else { "no" };
         [crate::console::or_dash(image.name.as_ref()), size, in_use.into(), image.id.clone()]
     });

@@ -2,11 +2,10 @@
 
 use std::path::Path;
 
-use indicatif::HumanBytes;
 use sandbox::internal::ago;
 use sandbox::{Info, Listing, Manager, Result};
 
-use crate::console::{Console, or_dash};
+use crate::console::{Console, or_dash, size};
 
 type Cell = fn(&Info) -> Option<String>;
 
@@ -49,10 +48,6 @@ pub fn print_sandboxes(infos: &[Info], console: &Console) {
 
 pub fn task(info: &Info) -> String {
     format!("{}{}", info.task(), if info.is_private() { " (private)" } else { "" })
-}
-
-pub fn size(bytes: u64) -> String {
-    HumanBytes(bytes).to_string()
 }
 
 /// A path, with `~` for the user's home.

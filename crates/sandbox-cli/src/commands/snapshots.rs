@@ -5,8 +5,7 @@ use sandbox::internal::{snapshot_notices, snapshot_row};
 use sandbox::{Result, Settings};
 use serde_json::json;
 
-use super::listing::size;
-use crate::console::Console;
+use crate::console::{Console, size};
 use crate::exit_code::FAILED;
 use crate::wording::for_this_call;
 

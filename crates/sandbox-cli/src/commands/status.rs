@@ -3,9 +3,9 @@
 use sandbox::internal::{Overview, PendingChanges, ago, printable};
 use sandbox::{Allowlist, Info, Job, Manager, Result};
 
-use super::listing::{from_home, size, task};
+use super::listing::{from_home, task};
 use super::network;
-use crate::console::{Console, counted, first_few};
+use crate::console::{Console, counted, first_few, size};
 use crate::wording::{command, command_for};
 
 /// How many jobs get a line each. With these, a status has at most 18 lines.
