@@ -68,11 +68,13 @@ pub fn near_miss(variable: &str) -> Option<Notice> {
     if !prefix.eq_ignore_ascii_case(PREFIX) {
         return None;
     }
-    let ours = SETTINGS.iter().map(|setting| setting.key).chain(OTHER_VARIABLES);
-    let nearest = format!("{PREFIX}{}", spelling::misspelled(typed, ours)?.to_ascii_uppercase());
-    (nearest != variable).then(|| {
-        let message = format!("the variable {variable} is no setting, and has no effect");
-        Notice::new(NoticeKind::SettingIgnored, message)
-            .with_hint(format!("did you mean {nearest}?"))
-    })
+    let ours = || SETTINGS.iter().map(|setting| setting.key).chain(OTHER_VARIABLES);
+    // Each call comes here for each of our variables that is set, and need not measure those against every name.
+    if prefix == PREFIX && ours().any(|key| key.to_ascii_uppercase() == typed) {
+        return None;
+    }
+    let nearest = spelling::misspelled(typed, ours())?.to_ascii_uppercase();
+    let message = format!("the variable {variable} is no setting, and has no effect");
+    let notice = Notice::new(NoticeKind::SettingIgnored, message);
+    Some(notice.with_hint(format!("did you mean {PREFIX}{nearest}?")))
 }
