@@ -1,5 +1,6 @@
 //! What the CLI tells a person: a status, a listing, confirmations, and hints that can be pasted.
 
+use crate::process::Ran;
 use crate::world::World;
 
 crate::cases![
@@ -9,6 +10,7 @@ crate::cases![
     a_change_is_confirmed_only_at_a_terminal: HostPaths & Kernel,
     a_hinted_command_acts_on_the_same_task: HostPaths & Kernel,
     a_task_with_no_sandbox_says_whether_it_has_a_copy: HostPaths & Kernel,
+    a_status_tells_a_private_copy_from_a_mount: HostPaths & Kernel,
 ];
 
 fn a_status_has_the_changes_jobs_and_hosts_in_18_lines(w: &World) {
@@ -111,4 +113,15 @@ fn a_task_with_no_sandbox_says_whether_it_has_a_copy(w: &World) {
     assert!(w.run(&["status"]).stderr.contains("its copy is still there: `sandbox diff`"));
     w.ok(&["rm", "--purge", "--yes"]);
     assert!(!w.run(&["status"]).stderr.contains("its copy"));
+}
+
+fn a_status_tells_a_private_copy_from_a_mount(w: &World) {
+    let owner = w.started(&["run", "--copy-cwd", "echo started; sleep 600"]);
+    let listed = w.json(&["ls"]);
+    let name = listed[0]["name"].as_str().unwrap();
+    assert!(w.ok(&["status", "--id", name]).contains("(a copy)"));
+    w.ok(&["rm", "--id", name]);
+    assert_eq!(Ran::of(owner).code, 125);
+    w.ok(&["exec", "--mount-cwd", "true"]);
+    assert!(w.ok(&["status"]).contains("(mounted)"));
 }

@@ -42,7 +42,7 @@ fn rows(overview: &Overview, next: impl Fn(&str) -> String) -> Vec<(&'static str
     let profile = Some(info.profile()).filter(|profile| *profile != "default");
     let last_used = info.last_used().map(|time| format!("last used {}", ago(time)));
     let image = info.image().unwrap_or("the host's system directories");
-    let kind = if changes.is_some() { "a copy" } else { "mounted" };
+    let kind = if setting(info, "copy_cwd") == Some("false") { "mounted" } else { "a copy" };
     let changes = changes.as_ref().map(|changes| match changes {
         PendingChanges::Files(0) => "none".into(),
         PendingChanges::Files(count) => {
